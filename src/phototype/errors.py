@@ -1,0 +1,32 @@
+"""Errors that a user can act on. The command line prints them and exits 2."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+
+class PhototypeError(Exception):
+    """A mistake in the input or the settings. The message names the cause and the next step."""
+
+
+class UnreadableImageError(PhototypeError):
+    """One image can't be used. Jobs catch this, so that the other images go on."""
+
+
+def nearest_name(name: str, names: Iterable[str]) -> str:
+    """A sentence that suggests the closest of `names`, or else lists them."""
+    choices = list(names)
+    close = difflib.get_close_matches(name, choices, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {some_of(choices, 25)}."
+
+
+def some_of(items: Iterable[object], most: int = 5) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise PhototypeError(
+            f'This needs {some_of(missing)}. In Phototype\'s source folder, run: pip install ".[{extra}]"'
+        )

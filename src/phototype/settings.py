@@ -1,0 +1,130 @@
+"""Settings: typed, checked when made, read from presets or YAML files, and saved beside each output."""
+
+from pathlib import Path
+from typing import Any, Literal, Self, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from phototype.errors import PhototypeError, nearest_name
+from phototype.files import PathLike, read_text, write_file
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds the presets inside the package, and a checkout holds them at its root.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+
+
+class Settings(BaseModel):
+    """The base of each command's settings. A field's docstring is its help on the command line."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        defer_build=True,
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            where = f"Setting '{problem['loc'][0]}'" if problem["loc"] else "Settings"
+            given = f" is {problem['input']!r}" if problem["loc"] and problem["type"] != "missing" else ""
+            raise PhototypeError(f"{where}{given}: {message}.") from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_type_them(cls, values: dict[str, Any]) -> dict[str, Any]:
+        tidy = {}
+        for typed_name, value in values.items():
+            name = _setting_name(typed_name)
+            if name not in cls.model_fields:
+                raise PhototypeError(
+                    f"There is no setting '{typed_name}'. {nearest_name(name, cls.model_fields)}"
+                )
+            kind = get_origin(cls.model_fields[name].annotation)
+            if kind is Literal and isinstance(value, str):
+                value = value.strip().lower()
+            if kind is tuple and isinstance(value, str | int):
+                value = [part.strip() for part in str(value).split(",")]
+            tidy[name] = value
+        return tidy
+
+    @classmethod
+    def command(cls) -> str:
+        """The folder of `configs/` that holds this class's presets."""
+        return cls.__name__.removesuffix("Settings").lower()
+
+    @classmethod
+    def presets(cls) -> dict[str, Path]:
+        return {path.stem: path for path in sorted((PRESETS / cls.command()).glob("*.yaml"))}
+
+    @classmethod
+    def load(cls, config: PathLike | None = None, /, **overrides: Any) -> Self:
+        """Settings from a preset's name or a YAML file, with `overrides` on top."""
+        if config is None:
+            return cls(**overrides)
+        path = Path(config) if Path(config).is_file() else cls.presets().get(str(config).lower())
+        if path is None:
+            hint = nearest_name(str(config), cls.presets()) if cls.presets() else "Check the path."
+            raise PhototypeError(f"'{config}' is neither a file nor a preset of {cls.command()}. {hint}")
+        values = read_yaml(path)
+        for name, value in values.items():
+            # A path in a file means the same wherever the command is run.
+            if name in cls.model_fields and Path in get_args(cls.model_fields[name].annotation) and value:
+                values[name] = path.parent / Path(str(value).replace("\\", "/")).expanduser()
+        return cls(**values | overrides)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.model_dump(exclude_unset=True) | changes)
+
+    def plain(self) -> dict[str, Any]:
+        """The settings as JSON values, with absolute paths."""
+        paths = {name: str(value.resolve()) for name, value in self if isinstance(value, Path)}
+        return self.model_dump(mode="json") | paths
+
+    def save(self, folder: Path) -> Path:
+        """Write `settings.yaml`, which `--config` reads back."""
+        return write_file(folder / "settings.yaml", yaml.safe_dump(self.plain(), sort_keys=False))
+
+
+def _setting_name(typed: object) -> str:
+    return str(typed).strip().lower().replace("-", "_").replace(" ", "_")
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := _setting_name(key.value)) in seen:
+                raise yaml.YAMLError(f"'{key.value}' on line {key.start_mark.line + 1} is given twice")
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(read_text(path).expandtabs(2), _StrictLoader) or {}
+    except yaml.YAMLError as error:
+        raise PhototypeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise PhototypeError(f"{path} should hold lines of the form 'name: value'.")
+    return {_setting_name(name): value for name, value in values.items()}
+
+
+def refuse_other_settings(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Stop a rerun that would mix its output with work done under other settings."""
+    if changed := [
+        f"{name} was {before.get(name)}, now {now[name]}" for name in now if before.get(name) != now[name]
+    ]:
+        raise PhototypeError(
+            f"{folder} holds work done with other settings ({'; '.join(changed)}). "
+            "Choose another --out, or delete that folder."
+        )

@@ -1,0 +1,183 @@
+"""The one reader and writer of tables. Every cell is read as text, and an empty cell is ""."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import clevercsv
+import numpy as np
+import pandas as pd
+
+from phototype.errors import PhototypeError, nearest_name, some_of
+from phototype.files import PathLike, atomic_path, read_text
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+MAX_BYTES = 1_000_000_000
+MAX_ROWS = 5_000_000
+
+_TOP_LINES = 60
+# What a spreadsheet would run as a formula. Negative numbers are left alone.
+_FORMULA = r"'*(?:[=@\t\r]|[+-](?:.*[^0-9.eE+-]|[0-9.]+[+-]))"
+
+
+def column_key(name: str) -> str:
+    """What two spellings of one column name share."""
+    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+
+
+def read_table(path: PathLike, required: Iterable[str] = (), known: Iterable[str] = ()) -> pd.DataFrame:
+    """Read a CSV, TSV or Excel table as people save it.
+
+    Columns that match `required` or `known` apart from letter case and spacing get those names. Title
+    rows and empty rows are dropped. The index is each row's line in the file, for messages.
+    """
+    path, required = Path(path), list(required)
+    names = {column_key(name): name for name in (*known, *required)}
+    cells = _read_cells(path)
+    cells.index += 1
+    for column in cells:
+        cells[column] = _unquote_formulas(cells[column].str.strip())
+    filled = cells != ""
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    if cells.empty:
+        raise PhototypeError(f"{path} is empty.")
+
+    top = cells.head(_TOP_LINES)
+    matches = top.map(lambda cell: column_key(cell) in names).sum(axis=1)
+    header_line = (matches if matches.any() else (top != "").sum(axis=1)).idxmax()
+    header = [names.get(column_key(cell), cell) for cell in cells.loc[header_line]]
+    table = cells.loc[header_line + 1 :]
+    # Tables pasted one under another repeat their header.
+    table = table[(table != cells.loc[header_line]).any(axis=1)]
+    _refuse_overflow(path, table, header)
+    table.columns = [name or f"column_{number}" for number, name in enumerate(header, 1)]
+
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()][0]
+        raise PhototypeError(f"{path} has two columns named '{twice}'. Rename one.")
+    for name in required:
+        if name not in table:
+            raise PhototypeError(f"{path} has no '{name}' column. {nearest_name(name, table.columns)}")
+    return table
+
+
+def _read_cells(path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        raise PhototypeError(f"There is no file {path}. Check the path.")
+    if path.stat().st_size > MAX_BYTES:
+        raise PhototypeError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a table. Split it.")
+    options = {"header": None, "dtype": str, "na_filter": False, "nrows": MAX_ROWS + 2}
+    try:
+        if path.suffix.lower() == ".xlsx":
+            cells = pd.read_excel(path, engine="openpyxl", **options)
+        else:
+            content = read_text(path).encode()
+            top = b"\n".join(content[:200_000].splitlines()[:_TOP_LINES]).decode(errors="ignore")
+            dialect = clevercsv.Detector().detect(top, delimiters=[",", ";", "\t", "|"])
+            separator = (dialect and dialect.delimiter) or ","
+            width = max(map(len, csv.reader(io.StringIO(top), delimiter=separator)), default=1)
+            cells = pd.read_csv(
+                io.BytesIO(content),
+                sep=separator,
+                names=range(max(width, 1)),
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                **options,
+            )
+    except (ValueError, csv.Error, clevercsv.Error, zipfile.BadZipFile) as error:
+        raise PhototypeError(f"{path} can't be read as a table: {str(error).strip()}") from error
+    if len(cells) > MAX_ROWS + 1:
+        raise PhototypeError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
+    return cells.fillna("")
+
+
+def _refuse_overflow(path: Path, table: pd.DataFrame, header: list[str]) -> None:
+    """Cells past the header's end mean that a separator inside a value has shifted its row."""
+    if not header[-1] and (lines := table.index[table.iloc[:, -1] != ""]).size:
+        raise PhototypeError(
+            f"{path}, line {lines[0]}, has more cells than the header. "
+            "Name every column, and put quotes round values that hold the separator."
+        )
+
+
+def _unquote_formulas(column: pd.Series) -> pd.Series:
+    quoted = column.str.match("'" + _FORMULA)
+    return column.mask(quoted, column.str[1:]) if quoted.any() else column
+
+
+def write_table(table: pd.DataFrame, path: Path) -> Path:
+    """Write a CSV file. Text that a spreadsheet would run gets an apostrophe, which `read_table` removes."""
+
+    def quote_formulas(column: pd.Series) -> pd.Series:
+        if pd.api.types.is_numeric_dtype(column):
+            return column
+        text = column.astype("str").fillna("")
+        return text.mask(text.str.match(_FORMULA), "'" + text)
+
+    safe = pd.DataFrame({name: quote_formulas(table[name]) for name in table})
+    with atomic_path(path) as partial:
+        header = list(quote_formulas(table.columns.to_series()))
+        safe.to_csv(partial, index=False, header=header, lineterminator="\n")
+    return path
+
+
+def numbers(column: pd.Series) -> pd.Series:
+    """A column of small numbers, with decimal commas and percentages. Empty cells become NaN."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    text = column.str.replace(",", ".")
+    percent = text.str.endswith("%")
+    values = pd.to_numeric(text.str.rstrip("% "), errors="coerce").astype(float)
+    refuse_cells(column, ~np.isfinite(values) & ~is_blank(column), "a number")
+    return values.mask(percent, values / 100)
+
+
+def booleans(column: pd.Series) -> pd.Series:
+    """A column of yes and no, however spelt, as a nullable boolean."""
+    spellings = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "1,0"), True)
+    spellings |= dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "0,0"), False)
+    text = column.astype("str").fillna("")
+    values = text.str.lower().map(spellings).astype("boolean")
+    refuse_cells(text, values.isna() & ~is_blank(text), "true or false")
+    return values
+
+
+def is_blank(column: pd.Series) -> pd.Series:
+    """Empty cells, and what R, pandas, databases and Excel write in their place."""
+    return column.str.lower().isin(("", "na", "n/a", "nan", "null", "#n/a", "<na>"))
+
+
+def choices(column: pd.Series, spellings: dict[str, str]) -> pd.Series:
+    """A column with a fixed vocabulary, given as lower-case spelling → value."""
+    values = column.str.lower().map(spellings).mask(is_blank(column), "")
+    refuse_cells(column, values.isna(), "one of " + some_of(dict.fromkeys(spellings.values())))
+    return values.astype("str")
+
+
+def unify_case(column: pd.Series) -> pd.Series:
+    """Give values that differ only in letter case their commonest spelling."""
+    commonest: dict[str, str] = {}
+    counts = column.value_counts().sort_index(ascending=False).sort_values(ascending=False, kind="stable")
+    spelling = {value: commonest.setdefault(value.casefold(), value) for value in counts.index}
+    return column if len(commonest) == len(spelling) else column.map(spelling)
+
+
+def refuse_cells(column: pd.Series, wrong: pd.Series, expected: str) -> None:
+    if wrong.any():
+        first = column[wrong].head(1)
+        raise PhototypeError(
+            f"Line {first.index[0]} has '{first.iloc[0]}' in column '{column.name}', which should be {expected}."
+        )
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    """The column that a user means by `name`."""
+    if name in table:
+        return name
+    for column in table.columns:
+        if column_key(column) == column_key(name):
+            return str(column)
+    raise PhototypeError(f"The table has no '{name}' column. {nearest_name(name, table.columns)}")
