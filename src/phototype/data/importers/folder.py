@@ -1,0 +1,87 @@
+"""What a folder holds: its images, their masks, and its tables."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from phototype import tables
+from phototype.data.manifest import SPLIT_SPELLINGS
+from phototype.errors import PhototypeError, some_of
+from phototype.images import find_images
+from phototype.progress import log
+
+_MASK_ENDING = re.compile(r"_(segmentation|mask)$", re.IGNORECASE)
+# With fewer, subfolders of a class are more likely kinds (mild, severe) than patients.
+_MIN_PATIENT_FOLDERS = 6
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        files = find_images(root)
+        # Phototype's own output may lie inside the folder that it was made from.
+        own = tuple(f"{path.parent.as_posix()}/" for path in root.glob("*/**/settings.yaml"))
+        files = [path for path in files if not path.as_posix().startswith(own)]
+        self.images = [path for path in files if not _MASK_ENDING.search(path.stem)]
+        self._masks: dict[str, list[Path]] = {}
+        for path in files:
+            if _MASK_ENDING.search(path.stem):
+                self._masks.setdefault(_MASK_ENDING.sub("", path.stem).lower(), []).append(path)
+        # HAM10000's table is published with no suffix, or as .tab.
+        self.tables = [
+            path
+            for pattern in ("*", "*/*")
+            for path in sorted(root.glob(pattern))
+            if path.suffix.lower() in (*tables.SUFFIXES, ".tab", "") and path.is_file()
+        ]
+
+    def table_named(self, pattern: str) -> Path | None:
+        return next((path for path in self.tables if re.fullmatch(pattern, path.stem.lower())), None)
+
+    def columns(self, path: Path) -> set[str]:
+        return set(map(tables.column_key, tables.read_table(path).columns))
+
+    def _mask_of(self, image: Path, name_is_unique: bool) -> str:
+        masks = self._masks.get(image.stem.lower(), [])
+        if not name_is_unique or len(masks) > 1:
+            masks = [mask for mask in masks if mask.parent == image.parent]
+        return masks[0].as_posix() if masks else ""
+
+    def attach_images(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Replace `image_key`, a file name without its suffix, with paths. Rows with no file are left out."""
+        by_name = {path.stem.lower(): path for path in reversed(self.images)}
+        paths = table["image_key"].str.lower().map(by_name)
+        absent = table.loc[paths.isna(), "image_key"]
+        if len(absent) == len(table):
+            raise PhototypeError(
+                f"None of the images that {self.root}'s table lists is there: {some_of(absent, 3)}."
+            )
+        if len(absent):
+            log.warning(
+                f"{len(absent):,} of the {len(table):,} listed images are not in {self.root}: {some_of(absent, 3)}."
+            )
+        present = paths.dropna().tolist()
+        return (
+            table[paths.notna()]
+            .drop(columns="image_key")
+            .assign(
+                image=[path.as_posix() for path in present],
+                mask=[self._mask_of(path, True) for path in present],
+            )
+        )
+
+    def by_subfolder(self) -> pd.DataFrame:
+        """Read `[split/][class/[patient/]]image`."""
+        names = pd.Series([path.stem.lower() for path in self.images])
+        rows = []
+        for path, repeated in zip(self.images, names.duplicated(keep=False), strict=True):
+            folders = list(path.parts[len(self.root.parts) : -1])
+            split = folders.pop(0) if folders and folders[0].lower() in SPLIT_SPELLINGS else ""
+            label, patient = [*folders, "", ""][:2]
+            rows.append((path.as_posix(), self._mask_of(path, not repeated), label, patient, split))
+        table = pd.DataFrame(rows, columns=["image", "mask", "label", "group", "split"])
+        table["label"] = table["label"].mask(table["label"].str.lower() == "images", "")
+        if table["group"].nunique() < _MIN_PATIENT_FOLDERS:
+            table["group"] = ""
+        return table

@@ -1,0 +1,84 @@
+"""What a model is asked to tell apart, and how a table's labels map to its classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from phototype.data.labels import BINARY_CLASSES, is_malignant, positive_of_two
+from phototype.errors import PhototypeError, nearest_name, some_of
+
+
+@dataclass(frozen=True)
+class Task:
+    classes: tuple[str, ...]
+    malignant: dict[str, bool]
+    """Whether each label seen in training is malignant. It is empty if the task is not about malignancy."""
+    positive: str
+    """What the threshold detects: "malignant", one of two classes, or "" if there is no threshold."""
+    one_vs_rest: bool = False
+
+    @classmethod
+    def from_table(
+        cls, table: pd.DataFrame, *, binary: bool, malignant: Sequence[str] = (), positive: str = ""
+    ) -> "Task":
+        labels = sorted(set(table["label"]) - {""})
+        if len(labels) < 2:
+            raise PhototypeError(
+                f"Training needs at least two labels, and the data has {some_of(labels) or 'none'}. "
+                "Give class folders, or a manifest with a 'label' column."
+            )
+        if positive:
+            positive = find_label(positive, labels)
+            rest = (
+                next(label for label in labels if label != positive)
+                if len(labels) == 2
+                else f"not_{positive}"
+            )
+            return cls((rest, positive), {}, positive, one_vs_rest=len(labels) > 2)
+        flags = is_malignant(table, [find_label(name, labels) for name in malignant])
+        commonest = pd.crosstab(table["label"], flags).idxmax(axis=1)[labels]
+        if set(commonest) == {"true", "false"}:
+            classes = BINARY_CLASSES if binary else tuple(labels)
+            return cls(classes, {label: flag == "true" for label, flag in commonest.items()}, "malignant")
+        if found := positive_of_two(labels):
+            return cls.from_table(table, binary=True, positive=found)
+        if binary and len(labels) > 2:
+            raise PhototypeError(
+                f"A binary task needs malignant and benign images, and it is not known which of {some_of(labels, 12)} "
+                "are malignant. Name them with --malignant, or one class against the rest with --positive."
+            )
+        return cls(tuple(labels), {}, labels[1] if binary else "")
+
+    @property
+    def positive_classes(self) -> list[int]:
+        return [
+            place
+            for place, name in enumerate(self.classes)
+            if name == self.positive or self.malignant.get(name)
+        ]
+
+    def relabel(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Give `label` in terms of the classes, keeping `original_label`, and fill `malignant` if it applies."""
+        labels = table["label"]
+        if self.malignant:
+            # The model's own mapping decides the labels that it saw; the data set's decides the rest.
+            seen = {label.lower(): str(flag).lower() for label, flag in self.malignant.items()}
+            table = table.assign(
+                malignant=labels.str.lower().map(seen).fillna(is_malignant(table)).astype("str")
+            )
+        if self.malignant and self.classes == BINARY_CLASSES:
+            mapped = table["malignant"].map({"false": "benign", "true": "malignant", "": ""})
+        else:
+            mapped = labels.str.lower().map({name.lower(): name for name in self.classes})
+            mapped = mapped.fillna(labels.mask((labels != "") & self.one_vs_rest, self.classes[0]))
+        if (mapped == labels).all():
+            return table
+        return table.assign(label=mapped.astype("str"), original_label=table.get("original_label", labels))
+
+
+def find_label(name: str, labels: Sequence[str]) -> str:
+    for label in labels:
+        if label.casefold() == name.casefold():
+            return label
+    raise PhototypeError(f"No image has the label '{name}'. {nearest_name(name, labels)}")
