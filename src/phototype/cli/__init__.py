@@ -1,0 +1,51 @@
+"""The `phototype` command. Each module here parses one command, calls the library and prints."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from phototype import __version__
+from phototype.errors import PhototypeError
+
+_COMMANDS = {
+    "demo": "Restyle, train and audit a small sample, in a few minutes.",
+    "data": "Import, check or download a data set.",
+    "stylize": "Restyle images into Fitzpatrick phototypes I to VI.",
+    "train": "Fine-tune a classifier, and audit it by phototype.",
+    "predict": "Run a trained model on any images.",
+    "audit": "Report any model's accuracy by phototype, with a verdict.",
+    "compare": "Compare two models on the same images, by group.",
+    "export": "Export a trained network to ONNX.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit 0 on success, 1 if some items failed, 2 for a user's mistake and 3 for a failed gate."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        "phototype",
+        description="Skin-tone fairness for dermatology AI. Research software, not a medical device.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if arguments[:1] == [name]:
+            importlib.import_module(f"phototype.cli.{name}").configure(command)
+    options, unknown = parser.parse_known_args(arguments or ["--help"])
+
+    logger = logging.getLogger("phototype")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        if unknown:
+            raise PhototypeError(options.explain_unknown(unknown[0]))
+        return int(options.run(options))
+    except (PhototypeError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130

@@ -1,0 +1,193 @@
+"""The `stylize` job: plan the work, do what is missing, and write the manifest, report and data card."""
+
+import hashlib
+import os
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from phototype.data.loading import Data, find_unreadable, load_data
+from phototype.data.manifest import SCORE_COLUMNS, is_variant, read_manifest, stack, write_manifest
+from phototype.data.splits import assign_splits, sample_images
+from phototype.errors import PhototypeError
+from phototype.files import PathLike, fingerprint, sha256
+from phototype.images import find_images
+from phototype.networks.devices import Rank, pick_device
+from phototype.networks.vgg import VggFeatures, vgg_weights
+from phototype.progress import log, progress_bar
+from phototype.stylize.gatys import Gatys
+from phototype.stylize.journal import Journal
+from phototype.stylize.pipeline import Pipeline, Task
+from phototype.stylize.report import write_data_card, write_report
+from phototype.stylize.settings import StylizeSettings
+from phototype.stylize.styles import Styles, find_references, keep_references_in_training
+
+# Settings that a rerun may change: they choose what to make or how fast, or are tracked by their files' hashes.
+_FREE = {
+    "phototypes",
+    "where",
+    "limit",
+    "batch_size",
+    "device",
+    "precision",
+    "compile",
+    "weights",
+    "references",
+}
+
+
+@dataclass(frozen=True)
+class StylizeResult:
+    out: Path
+    made: int
+    """Variants that this run made."""
+    manifest: pd.DataFrame | None
+    """The sources and all their variants. It is None on a rank that finished before the others."""
+    errors: list[str]
+    """What could not be made, and why."""
+
+
+def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) -> StylizeResult:
+    """Restyle DATA into `out`. A rerun makes only what is missing."""
+    settings, out, rank = settings or StylizeSettings(), Path(out).resolve(), Rank.from_environment()
+    tones = tuple(settings.tones())
+    uses_gatys = settings.method == "gatys"
+    if not uses_gatys and (settings.references or settings.recipe == "paper"):
+        raise PhototypeError("--references and --recipe paper need --method gatys.")
+    references = find_references(settings.references, tones)
+    photographs = sorted({path for paths in references.values() for path in paths})
+    if problems := find_unreadable([str(path) for path in photographs]):
+        raise PhototypeError(f"A reference is unusable: {next(iter(problems.values()))}.")
+    sources = _split_sources(data, out, settings, photographs)
+    weights = vgg_weights(settings.backbone, settings.weights) if uses_gatys else None
+    network = VggFeatures.pretrained(settings.backbone, weights) if weights else None
+    recipe = {name: value for name, value in settings.plain().items() if name not in _FREE}
+    recipe |= {
+        "weights_sha256": weights and sha256(weights),
+        "references_sha256": _folder_hash(settings.references),
+    }
+
+    journal = Journal(out, rank)
+    with journal.open(recipe):
+        plan = _plan(sources, out, settings, tones)
+        chosen = sample_images(sources, settings.limit, settings.seed).index
+        tasks = _still_to_do([plan[row] for row in chosen[rank.index :: rank.count]], journal)
+        unreadable = find_unreadable([path for task in tasks for path in (task.image, task.mask) if path])
+        for problem in unreadable.values():
+            log.warning(f"Skipping: {problem}.")
+        tasks = [task for task in tasks if task.image not in unreadable and task.mask not in unreadable]
+
+        total, styles = sum(len(task.tones) for task in tasks), None
+        if network:
+            styles = Styles(Gatys(network, settings, pick_device(settings.device), total), references)
+        pipeline = Pipeline(out, settings, styles, journal.add)
+        made = _run(pipeline, tasks, total, journal)
+        errors = journal.finish([*unreadable.values(), *pipeline.errors])
+        if errors is None:
+            return StylizeResult(out, made, None, [])
+
+        manifest = _manifest(sources, plan, journal, settings.method)
+        write_manifest(manifest, out / "manifest.csv")
+        settings.save(out)
+        card = write_data_card(manifest, out, settings, recipe, photographs)
+        write_report(manifest, out, card, errors)
+    return StylizeResult(out, made, manifest, errors)
+
+
+def _split_sources(data: Data, out: Path, settings: StylizeSettings, references: list[Path]) -> pd.DataFrame:
+    table = load_data(data, settings.where)
+    table = table[~is_variant(table)].reset_index(drop=True)
+    if table.empty:
+        raise PhototypeError("The data holds only variants. Give the original images.")
+    if (out / ".journal").is_dir() and (out / "manifest.csv").exists():
+        before = read_manifest(out / "manifest.csv")
+        if len(before) and not before["image"].isin(table["image"]).any():
+            raise PhototypeError(f"{out} holds variants of other images. Choose another --out.")
+        # Images added since the last run must not move the others to another side.
+        sides = table["image"].map(before.set_index("image")["split"]).fillna("")
+        table["split"] = table["split"].mask(table["split"] == "", sides)
+    table = keep_references_in_training(table, references)
+    return assign_splits(
+        table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed
+    )
+
+
+def _folder_hash(folder: Path | None) -> str | None:
+    if folder is None:
+        return None
+    files = find_images(folder) if folder.is_dir() else [folder]
+    listing = [(path.relative_to(folder).as_posix(), sha256(path)) for path in files]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()
+
+
+def _plan(sources: pd.DataFrame, out: Path, settings: StylizeSettings, tones: tuple[str, ...]) -> list[Task]:
+    tasks = []
+    for image, mask, split in sources[["image", "mask", "split"]].itertuples(index=False):
+        # Texture that stops at an expert's mask draws its outline, which a model under test must not be given.
+        use_mask = settings.masks == "all" or (settings.masks == "train" and split != "test")
+        place = hashlib.blake2b(os.fsencode(os.path.relpath(image, out)), digest_size=5).hexdigest()
+        stamp = f"{fingerprint(image)} {mask and fingerprint(mask)} {use_mask}"
+        tasks.append(
+            Task(image, mask, use_mask, f"{Path(image).stem[:60].lstrip('.')}-{place}", stamp, tones)
+        )
+    return tasks
+
+
+def _still_to_do(tasks: list[Task], journal: Journal) -> list[Task]:
+    done: dict[str, dict[str, str]] = {}
+    for record in journal.records():
+        done.setdefault(record["name"], {})[record["phototype"]] = sys.intern(record["stamp"])
+    tasks = [
+        replace(
+            task, tones=tuple(tone for tone in task.tones if done.get(task.name, {}).get(tone) != task.stamp)
+        )
+        for task in tasks
+    ]
+    return [task for task in tasks if task.tones]
+
+
+def _run(pipeline: Pipeline, tasks: list[Task], total: int, journal: Journal) -> int:
+    kept = "Finished variants are kept, and the same command carries on from there."
+    try:
+        with progress_bar("Restyling", total, unit="variant") as bar:
+            for count in pipeline.run(tasks):
+                bar.update(count)
+    except torch.OutOfMemoryError:
+        raise PhototypeError(f"The GPU has no memory for even one image. Free some. {kept}") from None
+    except OSError as error:
+        raise PhototypeError(f"Writing to {journal.out} failed: {error.strerror}. {kept}") from error
+    return journal.added
+
+
+def _manifest(sources: pd.DataFrame, plan: list[Task], journal: Journal, method: str) -> pd.DataFrame:
+    """Every source that has a variant, followed by the variants."""
+    row_of = {task.name: row for row, task in enumerate(plan)}
+    scores = [*SCORE_COLUMNS, *(["style_loss_ratio"] if method == "gatys" else [])]
+
+    def cells(record: dict[str, Any]) -> tuple[Any, ...]:
+        numbers = (record[score] for score in scores)
+        return row_of[record["name"]], record["file"], record["phototype"], record["reason"], *numbers
+
+    current = (
+        cells(record)
+        for record in journal.records()
+        if record["name"] in row_of and plan[row_of[record["name"]]].stamp == record["stamp"]
+    )
+    made = pd.DataFrame(current, columns=["row", "file", "phototype", "reason", *scores])
+    made = made.drop_duplicates("file", keep="last").sort_values(["row", "phototype"], ignore_index=True)
+    variants = sources.iloc[made["row"]].reset_index(drop=True)
+    variants = variants.assign(
+        source_image=variants["image"],
+        image=f"{journal.out.as_posix()}/" + made["file"].astype("str"),
+        phototype=made["phototype"],
+        phototype_source="synthetic",
+        variant_method=method,
+        **{score: made[score].astype(float).round(4) for score in scores},
+        passed=(made["reason"] == "").map({True: "true", False: "false"}),
+        reason=made["reason"],
+    )
+    return stack([sources.iloc[made["row"].unique()], variants])

@@ -1,0 +1,63 @@
+"""Gatys's content and style losses, one value for each image of a batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from phototype.networks.vgg import VggFeatures
+
+
+def _rows(features: Tensor) -> Tensor:
+    """n × pixels × channels, which is no copy for a channels-last tensor."""
+    return features.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class _Gram(torch.autograd.Function):
+    """Sums in fp32, but keeps and differentiates the features in their own precision, with one product."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, shares: Tensor) -> Tensor:
+        context.save_for_backward(rows, shares)
+        weighted = rows.to(torch.float32, copy=True).mul_(shares.sqrt())
+        return weighted.mT @ weighted
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        rows, shares = context.saved_tensors
+        return (rows @ (gradient + gradient.mT).to(rows.dtype)).mul_(shares.to(rows.dtype)), None
+
+
+def gram_matrix(features: Tensor, shares: Tensor | None = None) -> Tensor:
+    """One fp32 Gram matrix for each image: a mean over pixels, weighted by `shares` (n × pixels × 1)."""
+    rows = _rows(features)
+    if shares is None:
+        shares = torch.full((1, 1, 1), 1 / rows.shape[1], device=rows.device)
+    return _Gram.apply(rows, shares)
+
+
+def pixel_shares(guide: Tensor) -> list[Tensor]:
+    """A soft mask (n × 1 × h × w) at each style layer's resolution, summing to 1."""
+    layers = [_rows(functional.avg_pool2d(guide, 2**depth)) for depth in range(5)]
+    return [layer / layer.sum(1, keepdim=True).clamp_min(1e-6) for layer in layers]
+
+
+class GatysLoss(nn.Module):
+    def __init__(self, network: VggFeatures) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(
+        self, images: Tensor, shares: list[Tensor], style_grams: list[Tensor], content_target: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Content loss, style loss, and the content features."""
+        styles, content = self.network(images)
+        # Gatys et al. divide a summed error by 4N²M²; this is the same but for the 4.
+        style_loss = torch.stack(
+            [
+                (gram_matrix(features, share) - target).square().mean((1, 2))
+                for features, share, target in zip(styles, shares, style_grams, strict=True)
+            ]
+        ).sum(0)
+        return (content - content_target).float().square().mean((1, 2, 3)), style_loss, content.detach()

@@ -1,0 +1,134 @@
+"""From source files to scored variant files. Threads decode, score and encode while the device optimises."""
+
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from phototype import __version__
+from phototype.errors import UnreadableImageError
+from phototype.files import write_file
+from phototype.images import encode_image, read_image
+from phototype.progress import map_ahead
+from phototype.stylize.gatys import Canvas, Styled
+from phototype.stylize.scores import Scorer
+from phototype.stylize.settings import StylizeSettings
+from phototype.stylize.sources import Source
+from phototype.stylize.styles import Styles
+
+
+@dataclass(frozen=True)
+class Task:
+    """One source, and the variants of it to make."""
+
+    image: str
+    mask: str
+    use_mask: bool
+    name: str
+    """The variants' file name, which no other source has."""
+    stamp: str
+    """Changes when the source or its mask does."""
+    tones: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    task: Task
+    source: Source
+    scorer: Scorer
+    starts: dict[str, np.ndarray]
+    guide: np.ndarray | None
+
+
+class Pipeline:
+    def __init__(
+        self,
+        out: Path,
+        settings: StylizeSettings,
+        styles: Styles | None,
+        record: Callable[[dict[str, Any]], None],
+    ) -> None:
+        """With no `styles`, a variant is the pigment shift alone. `record` gets each finished variant."""
+        self._out, self._settings, self._styles, self._record = out, settings, styles, record
+        self._tones = settings.tones()
+        self.errors: list[str] = []
+
+    def run(self, tasks: Iterable[Task]) -> Iterator[int]:
+        """Make the variants, yielding how many more are done."""
+        if self._styles is None:
+            return map_ahead(self._shift_only, tasks)
+        ahead = 2 * self._styles.gatys.batch_size
+        prepared = filter(None, map_ahead(self._prepare, tasks))
+        return map_ahead(lambda job: self._finish(*job), self._optimise(prepared, self._styles), ahead)
+
+    def _shift_only(self, task: Task) -> int:
+        if prepared := self._prepare(task):
+            for tone in task.tones:
+                self._finish(prepared, tone, None)
+        return len(task.tones)
+
+    def _prepare(self, task: Task) -> _Prepared | None:
+        try:
+            source = Source.read(task.image, task.mask, use_mask=task.use_mask)
+        except UnreadableImageError as error:
+            self.errors.append(str(error))
+            return None
+        scorer = Scorer(source.pixels, source.scoring_regions(), self._settings.ssim_window)
+        if self._styles is None:
+            return _Prepared(task, source, scorer, {}, None)
+        canvas, guide = source.canvas(self._settings)
+        guided = self._settings.recipe == "guided"
+        starts = {
+            tone: source.shifted(self._tones[tone], canvas) if guided else canvas for tone in task.tones
+        }
+        return _Prepared(task, source, scorer, starts, guide)
+
+    def _optimise(
+        self, sources: Iterable[_Prepared], styles: Styles
+    ) -> Iterator[tuple[_Prepared, str, Styled]]:
+        waiting: dict[tuple[int, ...], list[tuple[_Prepared, str, Canvas]]] = defaultdict(list)
+
+        def run(shape: tuple[int, ...]) -> Iterator[tuple[_Prepared, str, Styled]]:
+            batch = waiting.pop(shape)
+            for (prepared, tone, _), styled in zip(
+                batch, styles.gatys.run([job[2] for job in batch]), strict=True
+            ):
+                yield prepared, tone, styled
+
+        for prepared in sources:
+            for tone, start in prepared.starts.items():
+                assert prepared.guide is not None
+                grams = styles.grams(tone, styles.choose(tone, Path(prepared.task.image).stem))
+                waiting[start.shape].append((prepared, tone, Canvas(start, prepared.guide, grams)))
+                if len(waiting[start.shape]) >= styles.gatys.batch_size:
+                    yield from run(start.shape)
+        for shape in list(waiting):
+            yield from run(shape)
+
+    def _finish(self, prepared: _Prepared, tone: str, styled: Styled | None) -> int:
+        task, source, settings, target = prepared.task, prepared.source, self._settings, self._tones[tone]
+        variant = shifted = source.shifted(target)
+        if styled:
+            if not (np.isfinite(styled.style_loss_ratio) and np.isfinite(styled.change).all()):
+                self.errors.append(
+                    f"{task.image} at {tone}: the loss is not finite. Lower --learning-rate or --beta"
+                )
+                return 1
+            variant = source.add_change(
+                shifted if settings.recipe == "guided" else source.pixels, styled.change
+            )
+        description = (
+            f"Synthetic image: restyled to skin tone {tone} by Phototype {__version__} ({settings.method})"
+        )
+        content = encode_image(variant, settings.format, description=description)
+        # Scores describe the file, compression and all.
+        scores = prepared.scorer.score(read_image(io.BytesIO(content)), target, shifted if styled else None)
+        file = f"images/{tone}/{task.name}.{'jpg' if settings.format == 'jpeg' else 'png'}"
+        write_file(self._out / file, content)
+        record = {"file": file, "name": task.name, "stamp": task.stamp, "phototype": tone, **asdict(scores)}
+        self._record(record | ({"style_loss_ratio": styled.style_loss_ratio} if styled else {}))
+        return 1

@@ -1,0 +1,136 @@
+"""What a curator reviews: `report.html` and `data-card.json`."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phototype import __version__
+from phototype.data.catalogue import credits
+from phototype.data.manifest import SCORE_COLUMNS, is_variant
+from phototype.files import write_json
+from phototype.images import thumbnail
+from phototype.pages import write_page
+from phototype.skin.phototypes import tone_order
+from phototype.stylize.scores import MAX_DELTA_E, MIN_CORRELATION
+from phototype.stylize.settings import StylizeSettings
+from phototype.tables import numbers
+
+_WORST, _TYPICAL = 12, 28
+
+
+def scored_variants(manifest: pd.DataFrame) -> pd.DataFrame:
+    """The variants, with their scores as numbers and `failed` as a boolean."""
+    columns = manifest.columns.intersection([*SCORE_COLUMNS, "style_loss_ratio"])
+    variants = manifest.loc[
+        is_variant(manifest), ["image", "source_image", "label", "phototype", "reason", *columns]
+    ]
+    return variants.assign(
+        **{column: numbers(variants[column]) for column in columns},
+        failed=variants["reason"] != "",
+        label=variants["label"].replace("", "unlabelled"),
+    )
+
+
+def summarise(variants: pd.DataFrame, by: str = "phototype") -> list[dict[str, Any]]:
+    """Counts, medians and the bad tail of the scores, for each value of a column."""
+    groups = dict(iter(variants.groupby(by)))
+    return [
+        {
+            "name": name,
+            "variants": len(rows),
+            "failed": int(rows["failed"].sum()),
+            **rows.select_dtypes("float").median().to_dict(),
+            "delta_e_95": rows["delta_e"].quantile(0.95),
+            "lesion_correlation_5": rows["lesion_correlation"].quantile(0.05),
+        }
+        for name in sorted(groups, key=tone_order)
+        for rows in [groups[name]]
+    ]
+
+
+def write_data_card(
+    manifest: pd.DataFrame,
+    out: Path,
+    settings: StylizeSettings,
+    recipe: dict[str, Any],
+    references: list[Path],
+) -> dict[str, Any]:
+    variants = is_variant(manifest)
+    failed = manifest[manifest["passed"] == "false"].groupby(["label", "phototype"]).size()
+    card = {
+        "format": 1,
+        "synthetic": True,
+        "made_by": f"Phototype {__version__}",
+        "notice": "The variants are synthetic. A result on them is not evidence about real dark skin. "
+        "They are derived from their sources, whose licences apply to them.",
+        "sources": credits(manifest.get("collection", [""])),
+        "source_images": int((~variants).sum()),
+        "variants": int(variants.sum()),
+        "failed": [
+            {"label": label, "phototype": tone, "variants": count} for (label, tone), count in failed.items()
+        ],
+        "seed": settings.seed,
+        "weights_sha256": recipe["weights_sha256"],
+        "references": [path.name for path in references],
+        "references_sha256": recipe["references_sha256"],
+        "targets": settings.replace(phototypes=()).tones(),
+        # Cards get published, so they hold no local paths.
+        "settings": settings.model_dump(mode="json", exclude={"weights", "references"}),
+    }
+    write_json(out / "data-card.json", card)
+    return card
+
+
+def write_report(manifest: pd.DataFrame, out: Path, card: dict[str, Any], errors: list[str]) -> Path:
+    variants = scored_variants(manifest)
+    # How near each variant comes to a limit, where 1 is on it. Any failure ranks above any pass.
+    strain = pd.concat(
+        [variants["delta_e"] / MAX_DELTA_E, (1 - variants["lesion_correlation"]) / (1 - MIN_CORRELATION)],
+        axis=1,
+    )
+    badness = (strain.max(axis=1).fillna(0) + variants["failed"]).groupby(variants["source_image"]).max()
+    worst = badness.nlargest(min(_WORST, -(-len(badness) // 4))).index
+    others = (
+        variants.drop_duplicates("source_image")
+        .query("source_image not in @worst")
+        .sample(frac=1, random_state=0)
+    )
+    typical = (
+        others.assign(turn=others.groupby("label").cumcount()).sort_values(["turn", "label"]).head(_TYPICAL)
+    )
+
+    def strips(sources: pd.Index | pd.Series) -> list[dict[str, Any]]:
+        shown = variants[variants["source_image"].isin(sources)].groupby("source_image")
+        return [
+            {
+                "name": Path(source).name,
+                "picture": thumbnail(source),
+                "variants": [
+                    row | {"picture": thumbnail(row["image"])}
+                    for row in sorted(
+                        shown.get_group(source).to_dict("records"),
+                        key=lambda row: tone_order(row["phototype"]),
+                    )
+                ],
+            }
+            for source in sources
+        ]
+
+    cells = variants.groupby(["label", "phototype"]).agg(
+        variants=("failed", "size"), failed=("failed", "sum"), ssim=("ssim", "median"), kl=("kl", "median")
+    )
+    return write_page(
+        out / "report.html",
+        "stylize.html",
+        card=card,
+        errors=errors,
+        failed=int(variants["failed"].sum()),
+        reasons=variants.loc[variants["failed"], "reason"].str.split("; ").explode().value_counts().to_dict(),
+        by_phototype=summarise(variants),
+        by_label=summarise(variants, "label"),
+        cells=cells.to_dict("index"),
+        worst=strips(worst),
+        typical=strips(typical["source_image"]),
+        limits=(MAX_DELTA_E, MIN_CORRELATION),
+    )

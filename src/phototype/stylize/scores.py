@@ -1,0 +1,127 @@
+"""Scores of a variant against its source, and whether it passes."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from phototype.images import resize, scale_to, shrink_to
+from phototype.skin.colour import delta_e, to_lab
+from phototype.skin.phototypes import Lab
+from phototype.skin.regions import REGION_SIDE, Regions
+
+MAX_DELTA_E = 5
+MIN_CORRELATION = 0.93
+MIN_CONTRAST_KEPT = 0.5
+
+Window = Literal["gaussian", "blocks"]
+
+_GAUSSIAN = cv2.getGaussianKernel(11, 1.5, cv2.CV_32F)
+_STRIP_ROWS = 96
+
+
+def ssim(first: np.ndarray, second: np.ndarray, window: Window = "gaussian") -> float:
+    """Mean SSIM of two 8-bit images at full size: piq's value without down-sampling, or over 8×8 blocks."""
+    overlap = 10 if window == "gaussian" else 0
+
+    def local_mean(values: np.ndarray) -> np.ndarray:
+        if window == "gaussian":
+            return cv2.sepFilter2D(values, -1, _GAUSSIAN, _GAUSSIAN)[5:-5, 5:-5]
+        rows, columns = values.shape[0] // 8, values.shape[1] // 8
+        return resize(values[: rows * 8, : columns * 8], (rows, columns))
+
+    total, count = 0.0, 0
+    # Strips stay in the processor's cache, and bound the memory that a large photograph takes.
+    for top in range(0, len(first) - max(overlap, 7), _STRIP_ROWS):
+        x, y = (image[top : top + _STRIP_ROWS + overlap].astype(np.float32) for image in (first, second))
+        mean_x, mean_y = local_mean(x), local_mean(y)
+        product, gap = 2 * mean_x * mean_y, (mean_x - mean_y) ** 2
+        # Written in terms of x − y, which takes four filters in place of five.
+        covariance = 2 * local_mean(x * y) - product + (0.03 * 255) ** 2
+        product += (0.01 * 255) ** 2
+        similarity = product * covariance / ((product + gap) * (covariance + local_mean((x - y) ** 2) - gap))
+        total, count = total + float(similarity.sum()), count + similarity.size
+    return total / count
+
+
+def kl_divergence(source: np.ndarray, variant: np.ndarray) -> float:
+    """KL(source ‖ variant) in nats, averaged over the R, G and B histograms of 64 bins each."""
+
+    def histograms(pixels: np.ndarray) -> np.ndarray:
+        counts = np.array(
+            [cv2.calcHist([pixels], [channel], None, [64], [0, 256]) for channel in range(3)], float
+        )
+        # A thousandth of the mass is spread evenly, so that no bin is empty.
+        return 0.999 * counts / (pixels.size / 3) + 0.001 / 64
+
+    p, q = histograms(source), histograms(variant)
+    return float((p * np.log(p / q)).sum() / 3)
+
+
+@dataclass(frozen=True)
+class Scores:
+    ssim: float
+    kl: float
+    delta_e: float | None
+    lesion_correlation: float | None
+    reason: str
+    """Why the variant fails, or "" if it passes."""
+
+
+class Scorer:
+    """Scores the variants of one source, whose side of each comparison is worked out once."""
+
+    def __init__(self, source: np.ndarray, regions: Regions, window: Window = "gaussian") -> None:
+        self._source, self._regions, self._window = source, regions, window
+        self._inside = scale_to(regions.lesion, REGION_SIDE)
+        lab = _small_lab(source)
+        self._detail, self._contrast = self._lesion_detail(lab), self._lesion_contrast(lab)
+
+    def score(self, variant: np.ndarray, target: Lab, pigment_only: np.ndarray | None = None) -> Scores:
+        """`pigment_only` is the pure pigment shift, where the variant is more than that."""
+        lab, reasons = _small_lab(variant), []
+        tone_error = correlation = None
+        if self._regions.has_skin:
+            tone_error = delta_e(cv2.mean(lab, self._regions.skin.view(np.uint8))[:3], target)
+            reasons += ["tone missed"] * (tone_error > MAX_DELTA_E)
+        else:
+            reasons.append("too little skin round the lesion")
+        if self._inside.any():
+            correlation = _correlation(self._detail, self._lesion_detail(lab))
+            reasons += ["lesion detail changed"] * (correlation < MIN_CORRELATION)
+        else:
+            reasons.append("no lesion found")
+        if self._regions.has_skin and self._inside.any():
+            contrast = self._lesion_contrast(lab)
+            expected = contrast if pigment_only is None else self._lesion_contrast(_small_lab(pigment_only))
+            if contrast * self._contrast < 0 or abs(contrast) < MIN_CONTRAST_KEPT * abs(expected):
+                reasons.append("lesion contrast lost")
+        return Scores(
+            ssim(self._source, variant, self._window),
+            kl_divergence(self._source, variant),
+            tone_error,
+            correlation,
+            "; ".join(reasons),
+        )
+
+    def _lesion_detail(self, lab: np.ndarray) -> np.ndarray:
+        lightness = resize(cv2.extractChannel(lab, 0), self._inside.shape)
+        return (cv2.blur(lightness, (3, 3)) - cv2.blur(lightness, (25, 25)))[self._inside]
+
+    def _lesion_contrast(self, lab: np.ndarray) -> float:
+        inside, outside = (
+            cv2.mean(lab, mask.view(np.uint8))[0] for mask in (self._regions.lesion, self._regions.skin)
+        )
+        return float(inside - outside)
+
+
+def _small_lab(pixels: np.ndarray) -> np.ndarray:
+    return to_lab(shrink_to(pixels, REGION_SIDE))
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    first, second = first - first.mean(), second - second.mean()
+    spread = math.sqrt(float((first * first).sum()) * float((second * second).sum()))
+    return float((first * second).sum()) / spread if spread else float(np.array_equal(first, second))

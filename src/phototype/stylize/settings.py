@@ -1,0 +1,67 @@
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from phototype.data.settings import DataSettings
+from phototype.errors import PhototypeError, nearest_name
+from phototype.skin.phototypes import TARGETS, Lab, members, parse_phototype
+
+
+class StylizeSettings(DataSettings):
+    phototypes: tuple[str, ...] = ()
+    """The tones to make (default: all six, or all of `targets`)."""
+    method: Literal["gatys", "pigment"] = "gatys"
+    """pigment changes the tone alone; gatys then adds skin texture."""
+    references: Path | None = None
+    """Photographs of healthy skin to take texture from: one folder, or a subfolder for each phototype."""
+    targets: dict[str, Lab] | None = None
+    """Your own tones as name: [L*, a*, b*], in place of the six."""
+    masks: Literal["train", "all", "none"] = "train"
+    """Whose variants are made with the data set's masks; train spares the test split. Scores always use them."""
+    backbone: Literal["vgg19", "vgg16"] = "vgg19"
+    """The network whose features define style."""
+    weights: Path | None = None
+    """The backbone's weights, if not from the model hub."""
+    size: int = Field(512, ge=64, le=2048)
+    """Longer side at which Gatys works. Variants keep their source's size."""
+    steps: int = Field(15, ge=1)
+    """Optimisation steps for each variant."""
+    alpha: float = Field(1.0, ge=0)
+    """Weight of the content loss."""
+    beta: float = Field(10.0, ge=0)
+    """Weight of the style loss."""
+    optimizer: Literal["sgd", "adam", "lbfgs"] = "sgd"
+    """What minimises the loss."""
+    learning_rate: float | None = Field(None, gt=0)
+    """Step size on pixels from 0 to 1 (default: one that suits the optimizer)."""
+    recipe: Literal["guided", "paper"] = "guided"
+    """paper drops the pigment shift, the masks and the scaling of gradients, and styles to a flat shade."""
+    ssim_window: Literal["gaussian", "blocks"] = "gaussian"
+    """blocks is the paper's SSIM over 8×8 blocks."""
+    format: Literal["jpeg", "png"] = "jpeg"
+    """File format of the variants."""
+    batch_size: int | None = Field(None, ge=1)
+    """Variants optimised together (default: what fits the memory)."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where Gatys runs."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """auto is bf16 where the hardware has it."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """auto compiles the step on a GPU when the job repays the warm-up."""
+
+    def tones(self) -> dict[str, Lab]:
+        """Name → colour of each tone to make."""
+        known = self.targets or TARGETS
+        for name, (lightness, _, _) in known.items():
+            if not (name.replace("-", "").replace("_", "").isalnum() and 0 < lightness < 100):
+                raise PhototypeError(
+                    f"Target '{name}' needs a name of letters and digits, and an L* from 0 to 100."
+                )
+        chosen: list[str] = []
+        for typed in self.phototypes:
+            names = (typed,) if typed in known else members(parse_phototype(typed) or "")
+            if not names or not set(names) <= set(known):
+                raise PhototypeError(f"'{typed}' is not a phototype. {nearest_name(typed, known)}")
+            chosen += names
+        return {name: colour for name, colour in known.items() if name in chosen or not chosen}

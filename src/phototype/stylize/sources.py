@@ -1,0 +1,63 @@
+"""A source image made ready for its variants: its regions, pigment shifts and Gatys canvas."""
+
+import math
+
+import cv2
+import numpy as np
+
+from phototype.images import aspect, read_image, read_image_and_mask, resize
+from phototype.skin.phototypes import Lab
+from phototype.skin.pigment import shift_image, skin_sample
+from phototype.skin.regions import Regions, distance_from, find_regions
+from phototype.stylize.settings import StylizeSettings
+
+# Every image is worked on in one of three landscape shapes, so a compiled step is never compiled again.
+_CANVAS_ASPECTS = (1, 4 / 3, 16 / 9)
+# How far from the lesion texture starts and how far it takes to fade in, as shares of the longer side.
+_MARGIN, _FOUND_MARGIN, _FEATHER = 0, 6 / 512, 10 / 512
+
+
+class Source:
+    def __init__(
+        self, pixels: np.ndarray, lesion: np.ndarray | None = None, *, use_mask: bool = True
+    ) -> None:
+        """Without `use_mask`, `lesion` serves only to score, and the variants are made from a found mask."""
+        self.pixels, self._lesion = pixels, lesion
+        self._found = lesion is None or not use_mask
+        self.regions = find_regions(pixels, None if self._found else lesion)
+        self._skin = skin_sample(pixels, self.regions)
+
+    @classmethod
+    def read(cls, image: str, mask: str = "", *, use_mask: bool = True) -> "Source":
+        return cls(*read_image_and_mask(image, mask), use_mask=use_mask) if mask else cls(read_image(image))
+
+    def scoring_regions(self) -> Regions:
+        return (
+            find_regions(self.pixels, self._lesion)
+            if self._found and self._lesion is not None
+            else self.regions
+        )
+
+    def shifted(self, target: Lab, pixels: np.ndarray | None = None) -> np.ndarray:
+        """The pigment shift of the source, or of `pixels` if they are the source at another size."""
+        return shift_image(self.pixels if pixels is None else pixels, self._skin, target)
+
+    def canvas(self, settings: StylizeSettings) -> tuple[np.ndarray, np.ndarray]:
+        """The source and its guide at the working size."""
+        if settings.recipe == "paper":
+            shape = (settings.size, settings.size)
+            return resize(self._landscape(self.pixels), shape), np.ones(shape, np.float32)
+        stretch = abs(math.log(aspect(self.pixels)))
+        nearest = min(_CANVAS_ASPECTS, key=lambda ratio: abs(math.log(ratio) - stretch))
+        shape = (round(settings.size / nearest), settings.size)
+        distance = distance_from(self.regions.lesion | ~self.regions.field) / max(self.regions.lesion.shape)
+        ramp = np.clip((distance - (_FOUND_MARGIN if self._found else _MARGIN)) / _FEATHER, 0, 1)
+        return resize(self._landscape(self.pixels), shape), resize(self._landscape(ramp), shape)
+
+    def add_change(self, base: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Lay the canvas's change over a full-size image, so that what Gatys held keeps all its detail."""
+        return cv2.add(base, resize(self._landscape(change), base.shape), dtype=cv2.CV_8U)
+
+    def _landscape(self, pixels: np.ndarray) -> np.ndarray:
+        """Transposes if the source is upright; a second call turns it back."""
+        return cv2.transpose(pixels) if aspect(self.pixels) < 1 else pixels
