@@ -145,6 +145,16 @@ def booleans(column: pd.Series) -> pd.Series:
     return values
 
 
+def true_or_false(column: pd.Series) -> pd.Series:
+    """`booleans` as the text that manifests hold: true, false or empty."""
+    return booleans(column).map({True: "true", False: "false"}).fillna("").astype("str")
+
+
+def whole_numbers(column: pd.Series) -> pd.Series:
+    """Text in which 4.0 is spelt 4, as it was before a spreadsheet or pandas made a float of it."""
+    return column.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+
+
 def is_blank(column: pd.Series) -> pd.Series:
     """Empty cells, and what R, pandas, databases and Excel write in their place."""
     return column.str.lower().isin(("", "na", "n/a", "nan", "null", "#n/a", "<na>"))
@@ -173,11 +183,11 @@ def refuse_cells(column: pd.Series, wrong: pd.Series, expected: str) -> None:
         )
 
 
-def find_column(table: pd.DataFrame, name: str) -> str:
+def find_column(table: pd.DataFrame, name: str, advice: str = "") -> str:
     """The column that a user means by `name`."""
     if name in table:
         return name
     for column in table.columns:
         if column_key(column) == column_key(name):
             return str(column)
-    raise PhototypeError(f"The table has no '{name}' column. {nearest_name(name, table.columns)}")
+    raise PhototypeError(f"The table has no '{name}' column. {nearest_name(name, table.columns)} {advice}".strip())

@@ -23,21 +23,15 @@ COLLECTIONS = {
         "https://doi.org/10.7910/DVN/DBW86T",
     ),
     "milk10k": Collection("MILK study team, ISIC Archive", "CC BY-NC 4.0", "https://doi.org/10.34970/648456"),
-    "fitzpatrick17k": Collection(
-        "Groh et al. (2021)", "CC BY-NC-SA 3.0", "https://github.com/mattgroh/fitzpatrick17k"
-    ),
-    "ddi": Collection(
-        "Daneshjou et al. (2022)", "Stanford's research use agreement", "https://ddi-dataset.github.io"
-    ),
+    "fitzpatrick17k": Collection("Groh et al. (2021)", "CC BY-NC-SA 3.0", "https://github.com/mattgroh/fitzpatrick17k"),
+    "ddi": Collection("Daneshjou et al. (2022)", "Stanford's research use agreement", "https://ddi-dataset.github.io"),
     "pad-ufes-20": Collection("Pacheco et al. (2020)", "CC BY 4.0", "https://doi.org/10.17632/zr7vgbcyr2.1"),
     "scin": Collection(
         "Google and Stanford", "SCIN Data Use License", "https://github.com/google-research-datasets/scin"
     ),
     "isic2018": Collection("ISIC 2018 challenge", "CC BY-NC 4.0", "https://challenge.isic-archive.com/data/"),
     "isic2019": Collection("ISIC 2019 challenge", "CC BY-NC 4.0", "https://challenge.isic-archive.com/data/"),
-    "isic2020": Collection(
-        "SIIM-ISIC 2020 challenge", "CC BY-NC 4.0", "https://challenge.isic-archive.com/data/"
-    ),
+    "isic2020": Collection("SIIM-ISIC 2020 challenge", "CC BY-NC 4.0", "https://challenge.isic-archive.com/data/"),
     "isic-archive": Collection(
         "ISIC Archive; see each row's attribution",
         "See each row's copyright_license",

@@ -45,9 +45,7 @@ def is_malignant(table: pd.DataFrame, named: Sequence[str] = ()) -> pd.Series:
     labels = table["label"]
     if named:
         return malignancy(labels, named)
-    flags = malignancy(labels, _KNOWN_MALIGNANT).where(
-        _plain(labels).isin(_KNOWN_MALIGNANT + _KNOWN_BENIGN), ""
-    )
+    flags = malignancy(labels, _KNOWN_MALIGNANT).where(_plain(labels).isin(_KNOWN_MALIGNANT + _KNOWN_BENIGN), "")
     return table["malignant"].where(table["malignant"] != "", flags) if "malignant" in table else flags
 
 

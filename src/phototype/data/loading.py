@@ -40,9 +40,7 @@ def load_split_data(data: Data, settings: DataSettings) -> pd.DataFrame:
 
 
 def split_and_sample(table: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
-    table = assign_splits(
-        table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed
-    )
+    table = assign_splits(table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed)
     return sample_images(table, settings.limit, settings.seed).reset_index(drop=True)
 
 
@@ -110,9 +108,7 @@ def select(table: pd.DataFrame, where: Sequence[str]) -> pd.DataFrame:
             wanted = phototypes(wanted, keep_other=True)
         matches = column.str.casefold().isin(wanted.str.casefold())
         if not matches.any():
-            raise PhototypeError(
-                f"No row has {name}={','.join(values)}. {nearest_name(values[0], column.unique())}"
-            )
+            raise PhototypeError(f"No row has {name}={','.join(values)}. {nearest_name(values[0], column.unique())}")
         if "source_image" in table and "image" in table and column.name != "phototype_source":
             has_source = table["source_image"].isin(table["image"])
             source_matches = table["source_image"].isin(table.loc[matches & ~is_variant(table), "image"])

@@ -9,7 +9,15 @@ import pandas as pd
 from phototype.errors import PhototypeError
 from phototype.files import PathLike
 from phototype.skin.phototypes import parse_phototype
-from phototype.tables import booleans, choices, is_blank, read_table, refuse_cells, unify_case, write_table
+from phototype.tables import (
+    choices,
+    is_blank,
+    read_table,
+    refuse_cells,
+    true_or_false,
+    unify_case,
+    write_table,
+)
 
 PATH_COLUMNS = ("image", "mask", "source_image")
 CORE_COLUMNS = (
@@ -39,7 +47,7 @@ PHOTOTYPE_SOURCES = ("recorded", "estimated", "synthetic")
 # The `variant_method` of a variant that was resized and encoded like the others, with no change of tone.
 CONTROL = "control"
 
-_MODALITIES = {"dermoscopic": "dermoscopic", "dermoscopy": "dermoscopic", "clinical": "clinical"}
+MODALITIES = {"dermoscopic": "dermoscopic", "dermoscopy": "dermoscopic", "clinical": "clinical"}
 
 
 def read_manifest(path: PathLike) -> pd.DataFrame:
@@ -81,20 +89,18 @@ def _map_folders(paths: pd.Series, change: Callable[[str], PathLike]) -> pd.Seri
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """Add the core columns that are missing, and give each value its standard spelling."""
-    table = table.reindex(
-        columns=[*CORE_COLUMNS, *table.columns.difference(CORE_COLUMNS, sort=False)], fill_value=""
-    )
+    table = table.reindex(columns=[*CORE_COLUMNS, *table.columns.difference(CORE_COLUMNS, sort=False)], fill_value="")
     table = table.astype("str").fillna("")
     for column in ("label", "group"):
         table[column] = unify_case(table[column].mask(is_blank(table[column]), ""))
     table["split"] = choices(table["split"], SPLIT_SPELLINGS)
-    table["modality"] = choices(table["modality"], _MODALITIES)
+    table["modality"] = choices(table["modality"], MODALITIES)
     table["phototype"] = phototypes(table["phototype"], keep_other=table["source_image"] != "")
     sources = choices(table["phototype_source"], {source: source for source in PHOTOTYPE_SOURCES})
     sources = sources.mask((sources == "") & (table["phototype"] != ""), "recorded")
     table["phototype_source"] = sources.mask(table["source_image"] != "", "synthetic")
     for column in table.columns.intersection(["passed", "malignant"]):
-        table[column] = booleans(table[column]).map({True: "true", False: "false"}).fillna("").astype("str")
+        table[column] = true_or_false(table[column])
     return table
 
 

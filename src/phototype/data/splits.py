@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from phototype.data.groups import stems
@@ -28,8 +27,7 @@ def find_leaks(table: pd.DataFrame) -> list[str]:
     """A description of each group that lies on two sides of the split."""
     sides = table[table["split"] != ""].drop_duplicates(["group", "split"])
     return [
-        f"group {group} is in "
-        + " and ".join(f"{row.split} ({Path(row.image).name})" for row in rows.itertuples())
+        f"group {group} is in " + " and ".join(f"{row.split} ({Path(row.image).name})" for row in rows.itertuples())
         for group, rows in sides[sides.duplicated("group", keep=False)].groupby("group")
     ]
 
@@ -81,9 +79,7 @@ def _strata(table: pd.DataFrame, seed: int) -> list[list[str]]:
     return [rows["group"].tolist() for _, rows in groups.sort_values(["tone", "draw"]).groupby("label")]
 
 
-def sample_images(
-    table: pd.DataFrame, limit: int | None, seed: int, *, equal_classes: bool = False
-) -> pd.DataFrame:
+def sample_images(table: pd.DataFrame, limit: int | None, seed: int, *, equal_classes: bool = False) -> pd.DataFrame:
     """`limit` photographs, with their variants. A larger limit keeps all that a smaller one chose.
 
     Classes keep their proportions unless `equal_classes`; so do the splits within each class.
@@ -93,12 +89,10 @@ def sample_images(
     photographs = table.assign(photograph=origin(table)).drop_duplicates("photograph")
     names = zip(photographs["group"].tolist(), stems(photographs["photograph"]).tolist(), strict=True)
     photographs["place"] = [seeded_draw(seed, "sample", *name) for name in names]
-    for columns in (["label", "split"], ["label"]):
-        # The first of each stratum comes before the second of any, and training images break ties.
-        photographs["tie"] = photographs["split"] != "train"
-        photographs = photographs.sort_values(["place", "tie", "split", "photograph"])
-        strata = photographs.groupby(columns)
-        sizes = 1 if equal_classes and columns == ["label"] else strata["place"].transform("size")
-        photographs["place"] = strata.cumcount() / np.asarray(sizes)
+    # Each stratum is spread evenly from 0 to 1, so that any first so many hold their share of it.
+    sides = photographs.sort_values(["place", "photograph"]).groupby(["label", "split"])
+    photographs["place"] = (sides.cumcount() + 0.5) / sides["place"].transform("size")
+    classes = photographs.sort_values(["place", "split"]).groupby("label")
+    photographs["place"] = classes.cumcount() / (1 if equal_classes else classes["place"].transform("size"))
     chosen = photographs.sort_values(["place", "label"])["photograph"].head(limit)
     return table[origin(table).isin(chosen)]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from phototype.data.labels import BINARY_CLASSES, is_malignant, positive_of_two
 from phototype.errors import PhototypeError, nearest_name, some_of
+from phototype.progress import log
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,7 @@ class Task:
             )
         if positive:
             positive = find_label(positive, labels)
-            rest = (
-                next(label for label in labels if label != positive)
-                if len(labels) == 2
-                else f"not_{positive}"
-            )
+            rest = next(label for label in labels if label != positive) if len(labels) == 2 else f"not_{positive}"
             return cls((rest, positive), {}, positive, one_vs_rest=len(labels) > 2)
         flags = is_malignant(table, [find_label(name, labels) for name in malignant])
         commonest = pd.crosstab(table["label"], flags).idxmax(axis=1)[labels]
@@ -52,11 +49,7 @@ class Task:
 
     @property
     def positive_classes(self) -> list[int]:
-        return [
-            place
-            for place, name in enumerate(self.classes)
-            if name == self.positive or self.malignant.get(name)
-        ]
+        return [place for place, name in enumerate(self.classes) if name == self.positive or self.malignant.get(name)]
 
     def relabel(self, table: pd.DataFrame) -> pd.DataFrame:
         """Give `label` in terms of the classes, keeping `original_label`, and fill `malignant` if it applies."""
@@ -64,9 +57,7 @@ class Task:
         if self.malignant:
             # The model's own mapping decides the labels that it saw; the data set's decides the rest.
             seen = {label.lower(): str(flag).lower() for label, flag in self.malignant.items()}
-            table = table.assign(
-                malignant=labels.str.lower().map(seen).fillna(is_malignant(table)).astype("str")
-            )
+            table = table.assign(malignant=labels.str.lower().map(seen).fillna(is_malignant(table)).astype("str"))
         if self.malignant and self.classes == BINARY_CLASSES:
             mapped = table["malignant"].map({"false": "benign", "true": "malignant", "": ""})
         else:
@@ -75,6 +66,13 @@ class Task:
         if (mapped == labels).all():
             return table
         return table.assign(label=mapped.astype("str"), original_label=table.get("original_label", labels))
+
+    def training_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """`relabel`, without the rows that have no label."""
+        labelled = table["label"] != ""
+        if not labelled.all():
+            log.warning(f"Leaving out {(~labelled).sum():,} images that have no label.")
+        return self.relabel(table[labelled])
 
 
 def find_label(name: str, labels: Sequence[str]) -> str:

@@ -22,9 +22,7 @@ def grain(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     openings = (rng.random(shape) < 1 / 900) * rng.uniform(0.4, 1, shape)
     openings = cv2.GaussianBlur(openings.astype(np.float32), (0, 0), 2.8) * 2 * np.pi * 2.8**2
     density = 0.22 * cv2.GaussianBlur(network, (0, 0), 0.6) - 0.35 * np.tanh(1.5 * openings)
-    density += (
-        0.03 * blotches(rng, shape, 1.5) + 0.03 * blotches(rng, shape, 8) + 0.025 * blotches(rng, shape, 22)
-    )
+    density += 0.03 * blotches(rng, shape, 1.5) + 0.03 * blotches(rng, shape, 8) + 0.025 * blotches(rng, shape, 22)
     return density - density.mean()
 
 

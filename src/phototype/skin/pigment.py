@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from phototype.images import shrink_to
 from phototype.skin.colour import LINEAR, lab_to_linear, to_lab, to_pixels
 from phototype.skin.phototypes import TARGETS, Lab
 from phototype.skin.regions import REGION_SIDE, Regions, sample
-from phototype.images import shrink_to
 
 # Light that bounces off the surface never meets the pigment. It keeps shadows from crushing to black.
 SURFACE_REFLECTION = 0.015
@@ -47,9 +47,7 @@ def shift_image(pixels: np.ndarray, skin: np.ndarray, target: Lab) -> np.ndarray
     skin_colour = torch.from_numpy(lab_to_linear(to_lab(skin).mean(axis=0)))
 
     def table(aim: np.ndarray) -> np.ndarray:
-        return to_pixels(shift_linear(levels, skin_colour, torch.from_numpy(lab_to_linear(aim))).numpy())[
-            None
-        ]
+        return to_pixels(shift_linear(levels, skin_colour, torch.from_numpy(lab_to_linear(aim))).numpy())[None]
 
     # Clipped highlights and uneven skin pull the mean off target, so aim once more, past the miss.
     aim = np.asarray(target)

@@ -42,9 +42,7 @@ def find_regions(pixels: np.ndarray, lesion: np.ndarray | None = None) -> Region
     if skin.any():
         lightness, a, b = np.median(sample(lab, skin, 2000), axis=0)
         # Ink is far bluer than any skin round it, or far darker than a shadow.
-        ink = (lab[..., 0] < 0.5 * lightness) | (
-            np.hypot(lab[..., 1] - a, np.minimum(lab[..., 2] - b, 0)) > 22
-        )
+        ink = (lab[..., 0] < 0.5 * lightness) | (np.hypot(lab[..., 1] - a, np.minimum(lab[..., 2] - b, 0)) > 22)
         skin &= ~ink
     return Regions(lesion, skin, field)
 
@@ -79,11 +77,11 @@ def field_of_view(lab: np.ndarray) -> np.ndarray:
     return ~outside[parts] & (lightness > 0.5)
 
 
-def find_lesion(pixels: np.ndarray) -> np.ndarray:
+def find_lesion(pixels: np.ndarray, strictness: float = 1) -> np.ndarray:
     """A mask of the main lesion, at the image's size. It is empty where nothing stands out from the skin.
 
     Colours are compared as ratios to the skin at the edge of the frame, which a darker skin leaves nearly
-    unchanged.
+    unchanged. A `strictness` under 1 takes in the faint parts too, at the cost of some healthy skin.
     """
     small = shrink_to(pixels, _FINDER_SIDE)
     side = max(small.shape)
@@ -110,7 +108,7 @@ def find_lesion(pixels: np.ndarray) -> np.ndarray:
         return nothing
     levels = cv2.normalize(evidence, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     threshold, _ = cv2.threshold(levels[field], 0, 255, cv2.THRESH_OTSU)
-    blobs = cv2.morphologyEx((levels > threshold).view(np.uint8), cv2.MORPH_OPEN, disc(3))
+    blobs = cv2.morphologyEx((levels > threshold * strictness).view(np.uint8), cv2.MORPH_OPEN, disc(3))
     lesion = main_blob(blobs, np.exp(-3 * radius2))
     if not lesion.any():
         return nothing

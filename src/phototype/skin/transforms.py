@@ -22,9 +22,5 @@ class RandomPhototype(ImageOnlyTransform):
     def apply(self, img: np.ndarray, *args: Any, **params: Any) -> np.ndarray:
         scale = 255 if img.dtype == np.uint8 else 1
         image = torch.from_numpy(img.astype(np.float32) / scale).permute(2, 0, 1)
-        shifted = (
-            self._tone_shift.shift(image[None], torch.tensor([params["tone"]]))[0].permute(1, 2, 0).numpy()
-        )
-        return (
-            np.rint(shifted * 255).astype(np.uint8) if scale == 255 else shifted.clip(0, 1).astype(img.dtype)
-        )
+        shifted = self._tone_shift.shift(image[None], torch.tensor([params["tone"]]))[0].permute(1, 2, 0).numpy()
+        return np.rint(shifted * 255).astype(np.uint8) if scale == 255 else shifted.clip(0, 1).astype(img.dtype)

@@ -39,9 +39,7 @@ class Styled:
 
 
 class Gatys:
-    def __init__(
-        self, network: VggFeatures, settings: StylizeSettings, device: torch.device, variants: int
-    ) -> None:
+    def __init__(self, network: VggFeatures, settings: StylizeSettings, device: torch.device, variants: int) -> None:
         """`variants` is how many the job will make, which decides whether compiling pays."""
         self.settings, self.device = settings, device
         self.dtype = torch.bfloat16 if uses_bf16(device, settings.precision) else torch.float32
@@ -52,9 +50,7 @@ class Gatys:
         repays = device.type == "cuda" and work >= _STEPS_THAT_REPAY_COMPILING
         self.compiled = settings.compile == "always" or (settings.compile == "auto" and repays)
         self.loss = torch.compile(self.eager_loss, dynamic=False) if self.compiled else self.eager_loss
-        self.batch_size = (
-            1 if settings.optimizer == "lbfgs" else settings.batch_size or self._batch_that_fits()
-        )
+        self.batch_size = 1 if settings.optimizer == "lbfgs" else settings.batch_size or self._batch_that_fits()
 
     def _batch_that_fits(self) -> int:
         pixels = self.settings.size**2
@@ -93,9 +89,7 @@ class Gatys:
         start = self.to_batch([canvas.start for canvas in canvases])
         guide = torch.from_numpy(np.stack([canvas.guide for canvas in canvases])).to(self.device)[:, None]
         shares = pixel_shares(guide)
-        grams = [
-            torch.stack(layer) for layer in zip(*(canvas.style_grams for canvas in canvases), strict=True)
-        ]
+        grams = [torch.stack(layer) for layer in zip(*(canvas.style_grams for canvas in canvases), strict=True)]
         content_shape = (len(start), start.shape[2] // 8, start.shape[3] // 8, 512)
         content_target = start.new_zeros(content_shape, dtype=self.dtype).permute(0, 3, 1, 2)
         pixels = start.clone().requires_grad_()
@@ -131,9 +125,7 @@ class Gatys:
         name = self.settings.optimizer
         rate = self.settings.learning_rate or _RATES[name]
         if name == "lbfgs":
-            return torch.optim.LBFGS(
-                [pixels], rate, max_iter=1, history_size=10, tolerance_grad=0, tolerance_change=0
-            )
+            return torch.optim.LBFGS([pixels], rate, max_iter=1, history_size=10, tolerance_grad=0, tolerance_change=0)
         if name == "adam":
             return torch.optim.Adam([pixels], rate, betas=(0.7, 0.99))
         return torch.optim.SGD([pixels], rate, momentum=0.8 if self.settings.recipe == "guided" else 0)

@@ -111,9 +111,7 @@ def _split_sources(data: Data, out: Path, settings: StylizeSettings, references:
         sides = table["image"].map(before.set_index("image")["split"]).fillna("")
         table["split"] = table["split"].mask(table["split"] == "", sides)
     table = keep_references_in_training(table, references)
-    return assign_splits(
-        table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed
-    )
+    return assign_splits(table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed)
 
 
 def _folder_hash(folder: Path | None) -> str | None:
@@ -131,9 +129,7 @@ def _plan(sources: pd.DataFrame, out: Path, settings: StylizeSettings, tones: tu
         use_mask = settings.masks == "all" or (settings.masks == "train" and split != "test")
         place = hashlib.blake2b(os.fsencode(os.path.relpath(image, out)), digest_size=5).hexdigest()
         stamp = f"{fingerprint(image)} {mask and fingerprint(mask)} {use_mask}"
-        tasks.append(
-            Task(image, mask, use_mask, f"{Path(image).stem[:60].lstrip('.')}-{place}", stamp, tones)
-        )
+        tasks.append(Task(image, mask, use_mask, f"{Path(image).stem[:60].lstrip('.')}-{place}", stamp, tones))
     return tasks
 
 
@@ -142,9 +138,7 @@ def _still_to_do(tasks: list[Task], journal: Journal) -> list[Task]:
     for record in journal.records():
         done.setdefault(record["name"], {})[record["phototype"]] = sys.intern(record["stamp"])
     tasks = [
-        replace(
-            task, tones=tuple(tone for tone in task.tones if done.get(task.name, {}).get(tone) != task.stamp)
-        )
+        replace(task, tones=tuple(tone for tone in task.tones if done.get(task.name, {}).get(tone) != task.stamp))
         for task in tasks
     ]
     return [task for task in tasks if task.tones]

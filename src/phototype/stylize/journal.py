@@ -27,12 +27,8 @@ class Journal:
     @contextmanager
     def open(self, recipe: dict[str, Any]) -> Iterator[None]:
         """Claim this rank's place in the folder. `recipe` is all that decides a variant's pixels."""
-        if not self._folder.is_dir() and any(
-            (self.out / name).exists() for name in ("manifest.csv", "settings.yaml")
-        ):
-            raise PhototypeError(
-                f"{self.out} holds files that stylize would overwrite. Choose another --out."
-            )
+        if not self._folder.is_dir() and any((self.out / name).exists() for name in ("manifest.csv", "settings.yaml")):
+            raise PhototypeError(f"{self.out} holds files that stylize would overwrite. Choose another --out.")
         self._folder.mkdir(parents=True, exist_ok=True)
         place = filelock.FileLock(self._folder / f"rank-{self._rank.index}.lock")
         try:

@@ -82,21 +82,15 @@ class Pipeline:
             return _Prepared(task, source, scorer, {}, None)
         canvas, guide = source.canvas(self._settings)
         guided = self._settings.recipe == "guided"
-        starts = {
-            tone: source.shifted(self._tones[tone], canvas) if guided else canvas for tone in task.tones
-        }
+        starts = {tone: source.shifted(self._tones[tone], canvas) if guided else canvas for tone in task.tones}
         return _Prepared(task, source, scorer, starts, guide)
 
-    def _optimise(
-        self, sources: Iterable[_Prepared], styles: Styles
-    ) -> Iterator[tuple[_Prepared, str, Styled]]:
+    def _optimise(self, sources: Iterable[_Prepared], styles: Styles) -> Iterator[tuple[_Prepared, str, Styled]]:
         waiting: dict[tuple[int, ...], list[tuple[_Prepared, str, Canvas]]] = defaultdict(list)
 
         def run(shape: tuple[int, ...]) -> Iterator[tuple[_Prepared, str, Styled]]:
             batch = waiting.pop(shape)
-            for (prepared, tone, _), styled in zip(
-                batch, styles.gatys.run([job[2] for job in batch]), strict=True
-            ):
+            for (prepared, tone, _), styled in zip(batch, styles.gatys.run([job[2] for job in batch]), strict=True):
                 yield prepared, tone, styled
 
         for prepared in sources:
@@ -114,16 +108,10 @@ class Pipeline:
         variant = shifted = source.shifted(target)
         if styled:
             if not (np.isfinite(styled.style_loss_ratio) and np.isfinite(styled.change).all()):
-                self.errors.append(
-                    f"{task.image} at {tone}: the loss is not finite. Lower --learning-rate or --beta"
-                )
+                self.errors.append(f"{task.image} at {tone}: the loss is not finite. Lower --learning-rate or --beta")
                 return 1
-            variant = source.add_change(
-                shifted if settings.recipe == "guided" else source.pixels, styled.change
-            )
-        description = (
-            f"Synthetic image: restyled to skin tone {tone} by Phototype {__version__} ({settings.method})"
-        )
+            variant = source.add_change(shifted if settings.recipe == "guided" else source.pixels, styled.change)
+        description = f"Synthetic image: restyled to skin tone {tone} by Phototype {__version__} ({settings.method})"
         content = encode_image(variant, settings.format, description=description)
         # Scores describe the file, compression and all.
         scores = prepared.scorer.score(read_image(io.BytesIO(content)), target, shifted if styled else None)

@@ -22,9 +22,7 @@ _WORST, _TYPICAL = 12, 28
 def scored_variants(manifest: pd.DataFrame) -> pd.DataFrame:
     """The variants, with their scores as numbers and `failed` as a boolean."""
     columns = manifest.columns.intersection([*SCORE_COLUMNS, "style_loss_ratio"])
-    variants = manifest.loc[
-        is_variant(manifest), ["image", "source_image", "label", "phototype", "reason", *columns]
-    ]
+    variants = manifest.loc[is_variant(manifest), ["image", "source_image", "label", "phototype", "reason", *columns]]
     return variants.assign(
         **{column: numbers(variants[column]) for column in columns},
         failed=variants["reason"] != "",
@@ -67,9 +65,7 @@ def write_data_card(
         "sources": credits(manifest.get("collection", [""])),
         "source_images": int((~variants).sum()),
         "variants": int(variants.sum()),
-        "failed": [
-            {"label": label, "phototype": tone, "variants": count} for (label, tone), count in failed.items()
-        ],
+        "failed": [{"label": label, "phototype": tone, "variants": count} for (label, tone), count in failed.items()],
         "seed": settings.seed,
         "weights_sha256": recipe["weights_sha256"],
         "references": [path.name for path in references],
@@ -91,14 +87,8 @@ def write_report(manifest: pd.DataFrame, out: Path, card: dict[str, Any], errors
     )
     badness = (strain.max(axis=1).fillna(0) + variants["failed"]).groupby(variants["source_image"]).max()
     worst = badness.nlargest(min(_WORST, -(-len(badness) // 4))).index
-    others = (
-        variants.drop_duplicates("source_image")
-        .query("source_image not in @worst")
-        .sample(frac=1, random_state=0)
-    )
-    typical = (
-        others.assign(turn=others.groupby("label").cumcount()).sort_values(["turn", "label"]).head(_TYPICAL)
-    )
+    others = variants.drop_duplicates("source_image").query("source_image not in @worst").sample(frac=1, random_state=0)
+    typical = others.assign(turn=others.groupby("label").cumcount()).sort_values(["turn", "label"]).head(_TYPICAL)
 
     def strips(sources: pd.Index | pd.Series) -> list[dict[str, Any]]:
         shown = variants[variants["source_image"].isin(sources)].groupby("source_image")

@@ -50,9 +50,7 @@ def kl_divergence(source: np.ndarray, variant: np.ndarray) -> float:
     """KL(source ‖ variant) in nats, averaged over the R, G and B histograms of 64 bins each."""
 
     def histograms(pixels: np.ndarray) -> np.ndarray:
-        counts = np.array(
-            [cv2.calcHist([pixels], [channel], None, [64], [0, 256]) for channel in range(3)], float
-        )
+        counts = np.array([cv2.calcHist([pixels], [channel], None, [64], [0, 256]) for channel in range(3)], float)
         # A thousandth of the mass is spread evenly, so that no bin is empty.
         return 0.999 * counts / (pixels.size / 3) + 0.001 / 64
 
@@ -111,9 +109,7 @@ class Scorer:
         return (cv2.blur(lightness, (3, 3)) - cv2.blur(lightness, (25, 25)))[self._inside]
 
     def _lesion_contrast(self, lab: np.ndarray) -> float:
-        inside, outside = (
-            cv2.mean(lab, mask.view(np.uint8))[0] for mask in (self._regions.lesion, self._regions.skin)
-        )
+        inside, outside = (cv2.mean(lab, mask.view(np.uint8))[0] for mask in (self._regions.lesion, self._regions.skin))
         return float(inside - outside)
 
 

@@ -55,9 +55,7 @@ class StylizeSettings(DataSettings):
         known = self.targets or TARGETS
         for name, (lightness, _, _) in known.items():
             if not (name.replace("-", "").replace("_", "").isalnum() and 0 < lightness < 100):
-                raise PhototypeError(
-                    f"Target '{name}' needs a name of letters and digits, and an L* from 0 to 100."
-                )
+                raise PhototypeError(f"Target '{name}' needs a name of letters and digits, and an L* from 0 to 100.")
         chosen: list[str] = []
         for typed in self.phototypes:
             names = (typed,) if typed in known else members(parse_phototype(typed) or "")

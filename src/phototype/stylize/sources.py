@@ -8,19 +8,19 @@ import numpy as np
 from phototype.images import aspect, read_image, read_image_and_mask, resize
 from phototype.skin.phototypes import Lab
 from phototype.skin.pigment import shift_image, skin_sample
-from phototype.skin.regions import Regions, distance_from, find_regions
+from phototype.skin.regions import Regions, distance_from, find_lesion, find_regions
 from phototype.stylize.settings import StylizeSettings
 
 # Every image is worked on in one of three landscape shapes, so a compiled step is never compiled again.
 _CANVAS_ASPECTS = (1, 4 / 3, 16 / 9)
-# How far from the lesion texture starts and how far it takes to fade in, as shares of the longer side.
-_MARGIN, _FOUND_MARGIN, _FEATHER = 0, 6 / 512, 10 / 512
+# How far from a mask texture starts and how far it takes to fade in, as shares of the longer side.
+# A found mask often misses a lesion's faint edge, so it is drawn generously and texture keeps its distance.
+_EXACT_FADE, _FOUND_FADE = (0, 10 / 512), (6 / 512, 60 / 512)
+_FOUND_STRICTNESS = 0.75
 
 
 class Source:
-    def __init__(
-        self, pixels: np.ndarray, lesion: np.ndarray | None = None, *, use_mask: bool = True
-    ) -> None:
+    def __init__(self, pixels: np.ndarray, lesion: np.ndarray | None = None, *, use_mask: bool = True) -> None:
         """Without `use_mask`, `lesion` serves only to score, and the variants are made from a found mask."""
         self.pixels, self._lesion = pixels, lesion
         self._found = lesion is None or not use_mask
@@ -32,11 +32,7 @@ class Source:
         return cls(*read_image_and_mask(image, mask), use_mask=use_mask) if mask else cls(read_image(image))
 
     def scoring_regions(self) -> Regions:
-        return (
-            find_regions(self.pixels, self._lesion)
-            if self._found and self._lesion is not None
-            else self.regions
-        )
+        return find_regions(self.pixels, self._lesion) if self._found and self._lesion is not None else self.regions
 
     def shifted(self, target: Lab, pixels: np.ndarray | None = None) -> np.ndarray:
         """The pigment shift of the source, or of `pixels` if they are the source at another size."""
@@ -50,8 +46,9 @@ class Source:
         stretch = abs(math.log(aspect(self.pixels)))
         nearest = min(_CANVAS_ASPECTS, key=lambda ratio: abs(math.log(ratio) - stretch))
         shape = (round(settings.size / nearest), settings.size)
-        distance = distance_from(self.regions.lesion | ~self.regions.field) / max(self.regions.lesion.shape)
-        ramp = np.clip((distance - (_FOUND_MARGIN if self._found else _MARGIN)) / _FEATHER, 0, 1)
+        ramp = _fade(self.regions.lesion | ~self.regions.field, *_EXACT_FADE)
+        if self._found:
+            ramp *= _fade(find_lesion(resize(self.pixels, ramp.shape), _FOUND_STRICTNESS), *_FOUND_FADE)
         return resize(self._landscape(self.pixels), shape), resize(self._landscape(ramp), shape)
 
     def add_change(self, base: np.ndarray, change: np.ndarray) -> np.ndarray:
@@ -61,3 +58,7 @@ class Source:
     def _landscape(self, pixels: np.ndarray) -> np.ndarray:
         """Transposes if the source is upright; a second call turns it back."""
         return cv2.transpose(pixels) if aspect(self.pixels) < 1 else pixels
+
+
+def _fade(held: np.ndarray, margin: float, length: float) -> np.ndarray:
+    return np.clip((distance_from(held) / max(held.shape) - margin) / length, 0, 1)

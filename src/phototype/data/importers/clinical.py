@@ -19,9 +19,7 @@ _SCIN_MALIGNANT = r"carcinoma|\bmelanoma|\bscc\b|sarcoma|lymphoma|metastasis|act
 def fitzpatrick17k(folder: Folder, path: Path) -> pd.DataFrame:
     first_release = {"fitzpatrick": "fitzpatrick_scale"}
     table = read_table(path, ["md5hash", "label", "three_partition_label"]).rename(columns=first_release)
-    table = table.rename(
-        columns={"fitzpatrick_scale": "phototype", "fitzpatrick_centaur": "phototype_centaur"}
-    )
+    table = table.rename(columns={"fitzpatrick_scale": "phototype", "fitzpatrick_centaur": "phototype_centaur"})
     if "phototype_centaur" in table:
         table["phototype_centaur"] = phototypes(table["phototype_centaur"])
     # There are no patient ids, so each image is its own group.
@@ -38,9 +36,7 @@ def ddi(folder: Folder, path: Path) -> pd.DataFrame:
     table = table.drop(columns="column_1", errors="ignore").rename(
         columns={"disease": "label", "skin_tone": "phototype"}
     )
-    return table.assign(
-        image_key=stems(table["DDI_file"]), group="DDI_" + table["DDI_ID"], modality="clinical"
-    )
+    return table.assign(image_key=stems(table["DDI_file"]), group="DDI_" + table["DDI_ID"], modality="clinical")
 
 
 def pad_ufes_20(folder: Folder, path: Path) -> pd.DataFrame:
@@ -62,9 +58,7 @@ def scin(folder: Folder, path: Path) -> pd.DataFrame:
         raise PhototypeError(f"scin_labels.csv is not beside {path}. Download it too.")
     cases = (
         read_table(path, ["case_id", "fitzpatrick_skin_type", "image_1_path"])
-        .merge(
-            read_table(labels_path, ["case_id", "weighted_skin_condition_label"]), on="case_id", how="left"
-        )
+        .merge(read_table(labels_path, ["case_id", "weighted_skin_condition_label"]), on="case_id", how="left")
         .fillna("")
     )
     raters = {

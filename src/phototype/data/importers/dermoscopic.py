@@ -34,9 +34,7 @@ def milk10k(folder: Folder, path: Path) -> pd.DataFrame:
         table["label"] = table["lesion_id"].map(labels).fillna("")
         table["malignant"] = malignancy(table["label"], (*MALIGNANT, "sccka", "mal_oth"))
     # skin_tone_class keeps its name: it runs from dark to light, and is not the Fitzpatrick scale.
-    return table.assign(
-        image_key=table["isic_id"], group=table["lesion_id"], modality=_modality(table["image_type"])
-    )
+    return table.assign(image_key=table["isic_id"], group=table["lesion_id"], modality=_modality(table["image_type"]))
 
 
 def isic2018(folder: Folder, path: Path) -> pd.DataFrame:

@@ -54,9 +54,7 @@ class Folder:
         paths = table["image_key"].str.lower().map(by_name)
         absent = table.loc[paths.isna(), "image_key"]
         if len(absent) == len(table):
-            raise PhototypeError(
-                f"None of the images that {self.root}'s table lists is there: {some_of(absent, 3)}."
-            )
+            raise PhototypeError(f"None of the images that {self.root}'s table lists is there: {some_of(absent, 3)}.")
         if len(absent):
             log.warning(
                 f"{len(absent):,} of the {len(table):,} listed images are not in {self.root}: {some_of(absent, 3)}."

@@ -1,0 +1,150 @@
+"""The model bundle: a folder with `model.json` and `weights.safetensors`. Nothing in it is unpickled."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import safetensors
+import safetensors.numpy
+
+from phototype import __version__
+from phototype.calibration import Calibration, fit_threshold
+from phototype.data.catalogue import credits
+from phototype.data.manifest import is_variant, origin
+from phototype.data.tasks import Task
+from phototype.errors import PhototypeError
+from phototype.files import PathLike, write_file, write_json
+
+FORMAT = 1
+INFO_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    kind: str
+    """network, knn or psoriasis."""
+    task: Task
+    preprocessing: dict[str, Any]
+    architecture: dict[str, Any]
+    """What the kind's own code needs to rebuild the model."""
+    calibration: Calibration
+    threshold: float | None
+    groups: dict[str, list[str]]
+    """The groups that it was trained on (train) and calibrated on (val)."""
+    provenance: dict[str, Any]
+    tensors: dict[str, np.ndarray] = field(repr=False)
+
+    @classmethod
+    def calibrated(
+        cls,
+        kind: str,
+        task: Task,
+        tensors: dict[str, np.ndarray],
+        *,
+        preprocessing: dict[str, Any],
+        architecture: dict[str, Any],
+        held_out: tuple[np.ndarray, np.ndarray],
+        seen: pd.DataFrame,
+        provenance: dict[str, Any],
+    ) -> "Bundle":
+        """Bundle a fitted model. `held_out` is its scores and the true classes; `seen` is its train and val rows."""
+        scores, targets = held_out
+        calibration = Calibration.fit(scores, targets)
+        threshold = fit_threshold(calibration.probabilities(scores), targets, task.positive_classes)
+        groups = {split: sorted(set(seen.loc[seen["split"] == split, "group"])) for split in ("train", "val")}
+        provenance = {
+            "made_by": f"Phototype {__version__}",
+            "data": credits(seen.get("collection", [""])),
+            "photographs": origin(seen).groupby(seen["split"]).nunique().to_dict(),
+            "stored_variants": int(is_variant(seen).sum()),
+            **provenance,
+        }
+        return cls(kind, task, preprocessing, architecture, calibration, threshold, groups, provenance, tensors)
+
+    def decide(self, scores: np.ndarray) -> pd.DataFrame:
+        """The predictions' own columns, from raw scores (images × classes)."""
+        classes, positive = self.task.classes, self.task.positive_classes
+        # Rounded first, so that the saved columns give the saved decision.
+        probabilities = self.calibration.probabilities(scores).round(6)
+        chosen = (probabilities / self.calibration.prevalence).argmax(axis=1)
+        columns: dict[str, Any] = {f"p_{name}": values for name, values in zip(classes, probabilities.T, strict=True)}
+        if self.threshold is not None:
+            score = probabilities[:, positive].sum(axis=1).round(6).clip(0, 1)
+            columns |= {
+                "positive_class": self.task.positive,
+                "positive_score": score,
+                "threshold": self.threshold,
+            }
+            if len(classes) == 2:
+                chosen = np.where(score >= self.threshold, positive[0], 1 - positive[0])
+        return pd.DataFrame({"prediction": np.array(classes)[chosen], **columns})
+
+    def save(self, folder: Path) -> Path:
+        weights = safetensors.numpy.save({name: np.asarray(value, order="C") for name, value in self.tensors.items()})
+        write_file(folder / WEIGHTS_FILE, weights)
+        info = {
+            "format": FORMAT,
+            "kind": self.kind,
+            **asdict(self.task),
+            "preprocessing": self.preprocessing,
+            "architecture": self.architecture,
+            "threshold": self.threshold,
+            "calibration": asdict(self.calibration),
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "provenance": self.provenance,
+            "groups": self.groups,
+        }
+        write_json(folder / INFO_FILE, info)
+        return folder
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Bundle":
+        """Open a bundle, or the bundle of a run's folder."""
+        folder = find_bundle(path)
+        try:
+            info = json.loads((folder / INFO_FILE).read_text("utf-8"))
+            if info["format"] > FORMAT:
+                raise PhototypeError(f"{folder} has format {info['format']}, from a newer Phototype. Upgrade.")
+            weights = (folder / WEIGHTS_FILE).read_bytes()
+            if hashlib.sha256(weights).hexdigest() != info["weights_sha256"]:
+                raise ValueError("the weights don't match their hash")
+            return cls(
+                task=Task(tuple(info["classes"]), info["malignant"], info["positive"], info["one_vs_rest"]),
+                calibration=Calibration(**info["calibration"]),
+                tensors=safetensors.numpy.load(weights),
+                **{
+                    key: info[key]
+                    for key in ("kind", "preprocessing", "architecture", "threshold", "groups", "provenance")
+                },
+            )
+        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            raise PhototypeError(f"The bundle {folder} is damaged ({error}). Copy it again.") from error
+
+
+def find_bundle(path: PathLike) -> Path:
+    path = Path(path)
+    for folder in (path, path / "model"):
+        if (folder / INFO_FILE).is_file():
+            return folder
+    inner = sorted(str(found.parents[1]) for found in path.glob(f"*/model/{INFO_FILE}"))
+    hint = f"Choose one of the runs inside it, such as {inner[0]}." if inner else "Give the folder of a finished run."
+    raise PhototypeError(f"{path} holds no {INFO_FILE}. {hint}")
+
+
+class Model(Protocol):
+    """What each kind of bundle offers once loaded."""
+
+    bundle: Bundle
+    batch_size: int
+    decode_side: int
+    """Photographs may be decoded at a reduced size, down to this side."""
+
+    def prepare(self, pixels: np.ndarray) -> np.ndarray:
+        """One image as the model's input. Several threads call this at once."""
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """Raw scores (images × classes) of stacked inputs."""

@@ -1,0 +1,136 @@
+"""One factory for every classifier: a name in, and out comes the network with its pre-processing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from phototype.errors import PhototypeError, nearest_name
+from phototype.networks.lenet import LeNet5
+from phototype.networks.vgg import IMAGENET_MEAN, IMAGENET_STD
+from phototype.networks.weights import download_failed, hub_weights, read_weights
+
+_ALIASES = {
+    "b0": "efficientnet_b0.ra_in1k",
+    "b1": "efficientnet_b1.ra4_e3600_r240_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+    "efficientnet_b1": "efficientnet_b1.ra4_e3600_r240_in1k",
+    "vgg16": "vgg16.tv_in1k",
+    "lenet": "lenet5",
+    "lenet_5": "lenet5",
+}
+# Networks without batch normalisation, and transformers, lose their pretraining at the usual rate.
+_LEARNING_RATES = {
+    "efficientnet": 1e-3,
+    "lenet5": 1e-3,
+    "resnet": 1e-3,
+    "vgg": 1e-4,
+    "alexnet": 1e-4,
+    "vit": 3e-5,
+}
+_SMALLEST_SIDES = {"alexnet": 63}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    size: int
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+
+    @classmethod
+    def named(cls, name: str, size: int | None = None) -> "Architecture":
+        """The architecture with the pre-processing that its weights were trained with, at `size` if given."""
+        name = _ALIASES.get(name.lower().replace("-", "_"), name.lower())
+        if size and size < _SMALLEST_SIDES.get(name, 0):
+            raise PhototypeError(f"{name} needs --size {_SMALLEST_SIDES[name]} or more.")
+        if name in ("lenet5", "alexnet"):
+            return cls(name, size or (32 if name == "lenet5" else 224))
+        try:
+            config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+        except RuntimeError:
+            config = None
+        if config is None:
+            known = ["alexnet", "lenet5", *timm.list_models()]
+            raise PhototypeError(f"There is no model '{name}'. {nearest_name(name, known)}")
+        return cls(name, size or config.input_size[-1], tuple(config.mean), tuple(config.std))
+
+    @property
+    def learning_rate(self) -> float:
+        return next((rate for family, rate in _LEARNING_RATES.items() if self.name.startswith(family)), 2e-4)
+
+    def pretrained_weights(self) -> Path | None:
+        """The file of ImageNet weights, downloaded if need be. LeNet-5 has none."""
+        if self.name == "lenet5":
+            return None
+        if self.name == "alexnet":
+            weights = torchvision.models.AlexNet_Weights.IMAGENET1K_V1
+            try:
+                weights.get_state_dict(check_hash=True)
+            except (OSError, RuntimeError) as error:
+                raise download_failed(self.name, error) from error
+            return Path(torch.hub.get_dir(), "checkpoints", Path(weights.url).name)
+        config = timm.get_pretrained_cfg(self.name)
+        if not (config and config.hf_hub_id):
+            raise PhototypeError(f"{self.name} has no weights on the hub. Give --weights FILE or --no-pretrained.")
+        return hub_weights(config.hf_hub_id)
+
+
+class Classifier(nn.Module):
+    """From sRGB in 0–1 (n × 3 × size × size) to class scores."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, architecture: Architecture, classes: int, weights: Path | None = None, dropout: float = 0
+    ) -> None:
+        """With no `weights` the network is random, for training from scratch or for loading a bundle into."""
+        super().__init__()
+        try:
+            self.network = _build(architecture, classes, weights, dropout)
+        except (RuntimeError, KeyError) as error:
+            if weights is None:
+                raise
+            raise PhototypeError(f"--weights {weights} does not fit {architecture.name}. Check --model.") from error
+        self.register_buffer("mean", torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network((images - self.mean) / self.std)
+
+
+def as_batch(pixels: Tensor) -> Tensor:
+    """8-bit images (n × h × w × 3) as a channels-last batch from 0 to 1."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def _build(architecture: Architecture, classes: int, weights: Path | None, dropout: float) -> nn.Module:
+    state = read_weights(weights) if weights else None
+    network: Any
+    if architecture.name == "lenet5":
+        network = LeNet5(classes, dropout)
+        if state:
+            network.load_state_dict(state)
+        return network
+    if architecture.name == "alexnet":
+        network = torchvision.models.alexnet(dropout=dropout)
+        if state:
+            network.load_state_dict(state)
+        head = network.classifier[-1] = nn.Linear(4096, classes)
+    else:
+        config = timm.get_pretrained_cfg(architecture.name)
+        options: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
+        if state:
+            options["pretrained_cfg_overlay"] = {"state_dict": state}
+        network = timm.create_model(architecture.name, bool(state), num_classes=classes, drop_rate=dropout, **options)
+        head = network.get_classifier()
+    if state and isinstance(head, nn.Linear):
+        # timm scales a new head by the number of classes, so with few the first steps wreck the features.
+        nn.init.normal_(head.weight, std=1e-3)
+    return network

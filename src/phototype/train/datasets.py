@@ -1,0 +1,88 @@
+"""Batches of 8-bit images for training and validation, read from the cache."""
+
+from typing import Any
+
+import albumentations
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from phototype.data.manifest import is_variant, origin
+from phototype.skin.phototypes import PHOTOTYPES
+from phototype.train.cache import ImageCache
+from phototype.train.settings import TrainSettings
+
+Batch = dict[str, Tensor]
+
+
+class TrainingImages(Dataset[Batch]):
+    """Indexed by a whole batch: its rows and the seed of its augmentation."""
+
+    def __init__(self, rows: pd.DataFrame, cache: ImageCache, size: int, settings: TrainSettings) -> None:
+        self._cache, self._slots = cache, rows["slot"].to_numpy()
+        self._columns = {"target": rows["target"].to_numpy(), "original": ~is_variant(rows).to_numpy()}
+        steps: list[Any] = []
+        if settings.geometry:
+            steps += [
+                albumentations.RandomResizedCrop((size, size), (0.4, 1)),
+                albumentations.SquareSymmetry(),
+            ]
+        if settings.colour == "jitter":
+            steps.append(albumentations.ColorJitter((0.6, 1.4), (0.6, 1.4), (0.6, 1.4), (-0.05, 0.05), p=0.8))
+        self._transform = albumentations.Compose(steps)
+
+    def __getitem__(self, index: Any) -> Batch:
+        rows, seed = index
+        # Left to itself, albumentations repeats the same draws in every worker and epoch.
+        self._transform.set_random_seed(seed)
+        pixels = np.stack([self._transform(image=image)["image"] for image in self._cache.read(self._slots[rows])])
+        columns = {name: torch.from_numpy(values[rows]) for name, values in self._columns.items()}
+        return {"pixels": torch.from_numpy(pixels), **columns}
+
+
+class ValidationImages(Dataset[Batch]):
+    """Indexed by a whole batch of rows."""
+
+    def __init__(self, rows: pd.DataFrame, cache: ImageCache) -> None:
+        self._cache, self._slots, self._shifts = (
+            cache,
+            rows["slot"].to_numpy(),
+            rows["shift"].to_numpy(np.float32),
+        )
+
+    def __getitem__(self, rows: Any) -> Batch:
+        pixels = self._cache.read(self._slots[rows])
+        return {
+            "pixels": torch.from_numpy(pixels),
+            "shift": torch.from_numpy(self._shifts[rows]),
+            "row": torch.tensor(rows),
+        }
+
+
+def validation_rows(rows: pd.DataFrame, settings: TrainSettings) -> pd.DataFrame:
+    """What each validation scores. `main` marks the rows that calibrate; `shift` is a tone to apply, or −1.
+
+    Without recorded tones, each photograph is also seen restyled: as one of its stored variants, else by the
+    pigment shift. Tones take turns within each class, unless the worst of them chooses the checkpoint.
+    """
+    rows = rows.assign(shift=-1.0, main=~is_variant(rows) | ~rows["source_image"].isin(rows["image"]))
+    main, stored = rows[rows["main"]], rows[~rows["main"]]
+    if (main["phototype"] != "").any() or not settings.restyle:
+        return main.reset_index(drop=True)
+    if stored.empty:
+        stored = pd.concat(
+            main.assign(
+                phototype=tone,
+                phototype_source="synthetic",
+                shift=(place + 0.5) / len(PHOTOTYPES),
+                main=False,
+            )
+            for place, tone in enumerate(PHOTOTYPES)
+        )
+    if settings.select != "worst_group":
+        turns = dict(zip(main["image"], main.groupby("target").cumcount() + main["target"], strict=True))
+        tones, names = pd.factorize(stored["phototype"], sort=True)
+        stored = stored[origin(stored).map(turns).to_numpy() % len(names) == tones]
+    return pd.concat([main, stored], ignore_index=True)

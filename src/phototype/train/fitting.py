@@ -1,0 +1,254 @@
+"""From a split table to a calibrated bundle."""
+
+import hashlib
+import json
+import logging
+import os
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader
+
+from phototype.bundles import Bundle
+from phototype.data.loading import find_unreadable
+from phototype.data.manifest import without_failed_variants
+from phototype.data.tasks import Task
+from phototype.errors import PhototypeError, some_of
+from phototype.files import sha256, write_json
+from phototype.networks.devices import Rank, pick_device, uses_bf16
+from phototype.networks.factory import Architecture, Classifier, as_batch
+from phototype.networks.model import FlipAveraged, inference_batch_size
+from phototype.networks.speed import speed_up_cpu_training
+from phototype.progress import log, usable_cores
+from phototype.settings import refuse_other_settings
+from phototype.train.cache import ImageCache
+from phototype.train.datasets import TrainingImages, ValidationImages, validation_rows
+from phototype.train.module import ClassifierTraining
+from phototype.train.sampling import Batches, EpochDraw
+from phototype.train.settings import TrainSettings
+from phototype.train.tracking import AtomicCheckpoints, RunRecorder, WandbRecorder
+
+# Settings that a resumed run may change.
+_FREE = {
+    "epochs",
+    "patience",
+    "flips",
+    "cache",
+    "wandb",
+    "device",
+    "workers",
+    "precision",
+    "compile",
+    "skip_unreadable",
+    "weights",
+}
+# Training images are cached a little larger than the input, so that crops stay sharp.
+_CROP_ROOM = 1.25
+# Compiling takes about a minute, and then a GPU saves about half a millisecond an image.
+_IMAGES_THAT_REPAY_COMPILING = 120_000
+
+
+def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cache: Path) -> Bundle | None:
+    """Train on a table whose labels are `task`'s classes, resuming from `out` if it can.
+
+    The bundle is saved in `out/model`. Ranks other than the first return None.
+    """
+    architecture = Architecture.named(settings.model, settings.size)
+    weights = settings.weights or (architecture.pretrained_weights() if settings.pretrained else None)
+    if settings.pretrained and weights is None:
+        log.info("LeNet-5 has no pretrained weights, so it starts from random ones.")
+    device = pick_device(settings.device)
+    torch.manual_seed(settings.seed)
+    classifier = Classifier(architecture, len(task.classes), weights, settings.dropout)
+    if device.type == "cpu":
+        speed_up_cpu_training(classifier)
+
+    side = round(architecture.size * (_CROP_ROOM if settings.geometry else 1))
+    caches = {"train": ImageCache(cache, side), "val": ImageCache(cache, architecture.size)}
+    rows, skipped = _decode(without_failed_variants(table), task, caches, settings)
+    train, val = rows["train"], validation_rows(rows["val"], settings)
+    draw = EpochDraw(train, train["target"].to_numpy(), settings.tone_share, settings.balance == "sample")
+    seen = pd.concat(rows.values())
+    weights_hash = sha256(weights) if weights else None
+    checkpoint = _claim_folder(out, settings, seen, weights_hash)
+
+    repays = device.type == "cuda" and len(draw) * settings.epochs >= _IMAGES_THAT_REPAY_COMPILING
+    resolved = settings.replace(
+        size=architecture.size,
+        # A small data set needs enough steps more than it needs full batches.
+        batch_size=settings.batch_size or int(np.clip(2 ** round(np.log2(len(draw) / 64)), 8, 64)),
+        learning_rate=settings.learning_rate or architecture.learning_rate,
+        precision="bf16" if uses_bf16(device, settings.precision) else "fp32",
+        compile="always" if settings.compile == "always" or (settings.compile == "auto" and repays) else "never",
+    )
+    module = ClassifierTraining(classifier, resolved, np.bincount(draw.targets), val)
+    data = _Loaders(
+        TrainingImages(train, caches["train"], architecture.size, resolved),
+        draw,
+        val,
+        caches["val"],
+        resolved,
+    )
+    trainer = _trainer(out, checkpoint, resolved, device)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None)
+        except torch.OutOfMemoryError:
+            raise PhototypeError("The GPU ran out of memory. Lower --batch-size or --size.") from None
+    if not trainer.is_global_zero:
+        return None
+
+    classifier.load_state_dict(module.best["weights"])
+    main = val[val["main"]]
+    bundle = Bundle.calibrated(
+        "network",
+        task,
+        {name: value.numpy() for name, value in module.best["weights"].items()},
+        preprocessing={key: value for key, value in asdict(architecture).items() if key != "name"}
+        | {"flips": settings.flips},
+        architecture={"name": architecture.name},
+        held_out=(
+            _scores(FlipAveraged(classifier, settings.flips), main, caches["val"], device),
+            main["target"].to_numpy(),
+        ),
+        seen=seen,
+        provenance={
+            "pretrained_weights_sha256": weights_hash,
+            "epoch": module.best["epoch"],
+            "epochs_run": len(module.history),
+            "skipped_by_phototype": skipped,
+            "settings": resolved.model_dump(mode="json", exclude={"weights", "cache"}),
+        },
+    )
+    bundle.save(out / "model")
+    return bundle
+
+
+def _decode(
+    table: pd.DataFrame, task: Task, caches: dict[str, ImageCache], settings: TrainSettings
+) -> tuple[dict[str, pd.DataFrame], dict[str, int]]:
+    """The train and val rows with their `slot` and `target`, and how many images each phototype lost."""
+    problems = find_unreadable(table.loc[table["split"] == "test", "image"].tolist())
+    rows = {}
+    for split, cache in caches.items():
+        part = table[table["split"] == split]
+        slots, unreadable = cache.fill(part["image"].tolist())
+        problems |= unreadable
+        part = part[part["image"].isin(slots)].reset_index(drop=True)
+        rows[split] = part.assign(slot=part["image"].map(slots), target=part["label"].map(task.classes.index))
+    if problems and not settings.skip_unreadable:
+        raise PhototypeError(
+            f"{len(problems):,} of the images can't be used. Mend them, or pass --skip-unreadable.\n  "
+            + "\n  ".join(list(problems.values())[:50])
+        )
+    lost = table.loc[table["image"].isin(problems), "phototype"].replace("", "unknown").value_counts().to_dict()
+    if lost:
+        log.warning(
+            f"Skipping {some_of(problems)}. Lost by phototype: {some_of((f'{k}: {n}' for k, n in lost.items()), 20)}."
+        )
+    if absent := sorted(set(task.classes) - set(rows["train"]["label"])):
+        raise PhototypeError(
+            f"No training image has the label {some_of(absent)}. Add some, or leave it out with --where."
+        )
+    if rows["val"].empty:
+        raise PhototypeError("No image is left for validation. Each class needs three groups, and --val-share above 0.")
+    return rows, lost
+
+
+def _claim_folder(out: Path, settings: TrainSettings, seen: pd.DataFrame, weights_hash: str | None) -> Path:
+    """The checkpoint's path, after making sure that any checkpoint there is from this same run."""
+    listing = seen["image"].str.rpartition("/")[2] + "," + seen["label"] + "," + seen["split"]
+    identity = {name: value for name, value in settings.plain().items() if name not in _FREE}
+    identity |= {
+        "weights": weights_hash,
+        "data": hashlib.sha256("\n".join(sorted(listing)).encode()).hexdigest()[:12],
+    }
+    saved, checkpoint = out / "checkpoints" / "run.json", out / "checkpoints" / "last.ckpt"
+    if checkpoint.exists() and saved.exists():
+        refuse_other_settings(out, json.loads(saved.read_text("utf-8")), identity)
+        log.info(f"Resuming from {checkpoint}.")
+    elif (out / "model").exists() or (out / "manifest.csv").exists():
+        raise PhototypeError(f"{out} holds a model or a data set that this run would overwrite. Choose another --out.")
+    write_json(saved, identity)
+    settings.save(out)
+    return checkpoint
+
+
+class _Loaders(lightning.LightningDataModule):
+    def __init__(
+        self,
+        images: TrainingImages,
+        draw: EpochDraw,
+        val: pd.DataFrame,
+        val_cache: ImageCache,
+        settings: TrainSettings,
+    ) -> None:
+        super().__init__()
+        self._images, self._draw, self._settings = images, draw, settings
+        self._val, self._val_count = ValidationImages(val, val_cache), len(val)
+
+    def _loader(self, images: Any, batches: Any) -> DataLoader[Any]:
+        assert self.trainer
+        on_gpu = self.trainer.strategy.root_device.type == "cuda"
+        spare = min(12, usable_cores() // self._settings.devices - 1) if on_gpu else 0
+        workers = max(0, spare) if self._settings.workers is None else self._settings.workers
+        return DataLoader(
+            images,
+            None,
+            sampler=batches,
+            num_workers=workers,
+            pin_memory=on_gpu,
+            persistent_workers=workers > 0,
+        )
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        assert self.trainer and self._settings.batch_size
+        rank = Rank(self.trainer.global_rank, self.trainer.world_size)
+        batches = Batches(self._draw, self._settings.batch_size, self._settings.seed, rank)
+        # On resuming, Lightning starts the loader before it tells the sampler the epoch.
+        batches.set_epoch(len(self.trainer.lightning_module.history))
+        return self._loader(self._images, batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        assert self.trainer and self._settings.batch_size
+        ranks, size = self.trainer.world_size, self._settings.batch_size
+        rows = np.resize(np.arange(self._val_count), (ranks, -(-self._val_count // ranks)))[self.trainer.global_rank]
+        return self._loader(self._val, [rows[start : start + size] for start in range(0, len(rows), size)])
+
+
+def _trainer(out: Path, checkpoint: Path, settings: TrainSettings, device: torch.device) -> lightning.Trainer:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    processes = max(Rank.from_environment().count, settings.devices)
+    nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_NODES") or 1)
+    return lightning.Trainer(
+        accelerator=device.type,
+        devices=processes // nodes,
+        num_nodes=nodes,
+        strategy="ddp" if processes > 1 else "auto",
+        max_epochs=settings.epochs,
+        callbacks=[RunRecorder(out, checkpoint), *([WandbRecorder(out, settings)] if settings.wandb else [])],
+        plugins=[AtomicCheckpoints()],
+        default_root_dir=out,
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        num_sanity_val_steps=0,
+        use_distributed_sampler=False,
+    )
+
+
+@torch.inference_mode()
+def _scores(network: FlipAveraged, rows: pd.DataFrame, cache: ImageCache, device: torch.device) -> np.ndarray:
+    """The scores that `predict` will give these rows."""
+    network.to(device)
+    batches = torch.tensor(rows["slot"].to_numpy()).split(inference_batch_size(cache.side, device))
+    pixels = (torch.from_numpy(cache.read(slots.numpy())).to(device) for slots in batches)
+    return torch.cat([network(as_batch(batch)) for batch in pixels]).cpu().numpy()

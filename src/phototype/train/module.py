@@ -1,0 +1,154 @@
+"""The Lightning module: one training step, one validation, and the best weights so far."""
+
+import copy
+import math
+import time
+from typing import Any
+
+import lightning
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from phototype.errors import PhototypeError
+from phototype.networks.factory import Classifier, as_batch
+from phototype.skin.pigment import ToneShift
+from phototype.train.datasets import Batch
+from phototype.train.settings import TrainSettings
+from phototype.train.validation import validation_figures
+
+_WARM_UP_SHARE = 0.05
+
+
+class ClassifierTraining(lightning.LightningModule):
+    """`settings` must have its learning rate and precision resolved."""
+
+    class_weights: Tensor
+    score_offsets: Tensor
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        settings: TrainSettings,
+        class_counts: np.ndarray,
+        validation: pd.DataFrame,
+    ) -> None:
+        super().__init__()
+        self.classifier, self.settings, self.validation = classifier, settings, validation
+        self.averaged = copy.deepcopy(classifier).requires_grad_(False) if settings.averaging else classifier
+        self.tone_shift = ToneShift(settings.tone_share)
+        # Half of the imbalance is undone by weights and half by offsetting the scores (logit adjustment).
+        # Weights alone would let a few rare images dominate a batch.
+        prior = torch.tensor(class_counts / class_counts.sum(), dtype=torch.float32)
+        root = prior.sqrt() if settings.balance == "loss" else torch.ones_like(prior)
+        self.register_buffer("class_weights", 1 / root / (prior / root).sum(), persistent=False)
+        self.register_buffer("score_offsets", root.log(), persistent=False)
+        compiles = settings.compile == "always"
+        self._loss = (
+            torch.compile(self._batch_loss, mode="reduce-overhead", dynamic=False) if compiles else self._batch_loss
+        )
+
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, Any] = {}
+        """The chosen epoch so far: its number, its score and its weights."""
+        self._validated: list[tuple[Tensor, Tensor]] = []
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        parameters = list(self.classifier.parameters())
+        groups: list[dict[str, Any]] = [
+            {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
+            {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0},
+        ]
+        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.settings.precision == "bf16")
+
+    def on_train_epoch_start(self) -> None:
+        # Seeded by the epoch, so that a resumed run makes the draws that an unbroken one would.
+        seeds = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank])
+        torch.manual_seed(seeds.generate_state(1).item())
+        self._loss_sum, self._started = torch.zeros((), device=self.device), time.perf_counter()
+        self._average_pair = [
+            [value for value in model.state_dict().values() if value.is_floating_point()]
+            for model in (self.averaged, self.classifier)
+        ]
+
+    def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
+        # Worked out from the step, with no scheduler state, so that a resumed run may change `epochs`.
+        done = (self.global_step + 0.5) / (self.settings.epochs * self.trainer.num_training_batches)
+        factor = (
+            min(done / _WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2) if self.settings.schedule == "cosine" else 1
+        )
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = factor * (self.settings.learning_rate or 0)
+
+    def _batch_loss(self, images: Tensor, targets: Tensor) -> Tensor:
+        with self._autocast():
+            scores = self.classifier(images)
+        losses = functional.cross_entropy(scores.float() + self.score_offsets, targets, reduction="none")
+        return (losses * self.class_weights[targets]).mean()
+
+    def augment(self, batch: Batch) -> Tensor:
+        images = as_batch(batch["pixels"])
+        return self.tone_shift(images, batch["original"]) if self.settings.colour == "tone" else images
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        loss = self._loss(self.augment(batch), batch["target"])
+        self._loss_sum += loss.detach()
+        return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
+        if self.settings.averaging:
+            # The average looks back over about a tenth of the steps so far, which suits a run of any length.
+            torch._foreach_lerp_(self._average_pair[0], self._average_pair[1], 1 / (1 + self.global_step / 10))
+
+    def on_validation_epoch_start(self) -> None:
+        self._seconds = time.perf_counter() - self._started
+
+    def validation_step(self, batch: Batch, batch_index: int) -> None:
+        images, restyled = as_batch(batch["pixels"]), batch["shift"] >= 0
+        if restyled.any():
+            images[restyled] = self.tone_shift.shift(images[restyled], batch["shift"][restyled])
+        with self._autocast():
+            self._validated.append((batch["row"], self.averaged(images).float()))
+
+    def on_validation_epoch_end(self) -> None:
+        gathered: Any = self.all_gather([torch.cat(part) for part in zip(*self._validated, strict=True)])
+        self._validated.clear()
+        # Placed by row, so the rows that pad the ranks to one length count once.
+        scores = torch.empty(len(self.validation), len(self.class_weights))
+        scores[gathered[0].flatten().cpu()] = gathered[1].reshape(-1, scores.shape[1]).cpu()
+        if not scores.isfinite().all():
+            raise PhototypeError(f"Training diverged in epoch {self.current_epoch + 1}. Lower --learning-rate.")
+        figures = {
+            "epoch": self.current_epoch + 1,
+            "train_loss": self._loss_sum.item() / self.trainer.num_training_batches,
+            "learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"],
+            "train_seconds": self._seconds,
+        }
+        self.history.append(figures | validation_figures(scores, self.validation))
+        self.keep_if_best(self.history[-1].get(f"val_{self.settings.select}", math.nan))
+
+    def keep_if_best(self, score: float) -> None:
+        epoch = len(self.history)
+        # Ties, and a measure that is undefined or not asked for, go to the later epoch.
+        if not (self.best and score < self.best["score"]):
+            weights = {name: value.to("cpu", copy=True) for name, value in self.averaged.state_dict().items()}
+            self.best = {"epoch": epoch, "score": score, "weights": weights}
+        self.trainer.should_stop = self.out_of_patience()
+
+    def out_of_patience(self) -> bool:
+        return len(self.history) - self.best["epoch"] >= self.settings.patience
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(history=self.history, best=self.best)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history, self.best = checkpoint["history"], checkpoint["best"]
+
+    def on_train_start(self) -> None:
+        if self.best and self.out_of_patience():
+            self.trainer.should_stop = True

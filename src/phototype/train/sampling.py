@@ -1,0 +1,71 @@
+"""Which images an epoch shows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from phototype.data.manifest import is_variant, origin
+from phototype.networks.devices import Rank
+
+
+class EpochDraw:
+    """One version of each photograph, with the same mix of tones in every class.
+
+    Variants fail more often in some classes. If the others kept all theirs, tone would predict the label.
+    So each tone is drawn only as often as the class with the fewest of it can match.
+    """
+
+    def __init__(self, rows: pd.DataFrame, targets: np.ndarray, variant_share: float, equal_classes: bool) -> None:
+        """`rows` holds no failed variants."""
+        photographs, _ = pd.factorize(origin(rows))
+        tones, names = pd.factorize(pd.concat([pd.Series([""]), rows["phototype"].where(is_variant(rows), "")]))
+        # Photograph × tone → row, or −1. Tone 0 is the original.
+        self._versions = np.full((photographs.max() + 1, len(names)), -1)
+        self._versions[photographs, tones[1:]] = np.arange(len(rows))
+        self.targets = targets[self._versions.max(axis=1)]
+        self._members = [np.flatnonzero(self.targets == target) for target in np.unique(self.targets)]
+        self._equal_classes = equal_classes
+
+        self._chances = np.zeros((len(self._versions), len(names) - 1))
+        available = np.array([(self._versions[members, 1:] >= 0).mean(axis=0) for members in self._members])
+        for members, share in zip(self._members, available, strict=True):
+            self._chances[members] = variant_share / max(1, len(names) - 1) * available.min(axis=0) / share.clip(1e-9)
+
+    def __len__(self) -> int:
+        return min(map(len, self._members)) * len(self._members) if self._equal_classes else len(self._versions)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """The rows of one epoch, shuffled."""
+        count = len(self._versions)
+        tones = (1 + (rng.random((count, 1)) >= self._chances.cumsum(axis=1)).sum(axis=1)) % self._versions.shape[1]
+        rows = self._versions[np.arange(count), tones]
+        # With that variant missing, the original stands in; with no original, any variant does.
+        preference = (self._versions >= 0) * (1 + rng.random(self._versions.shape))
+        preference[:, 0] *= 2
+        rows = np.where(rows >= 0, rows, self._versions[np.arange(count), preference.argmax(axis=1)])
+        if self._equal_classes:
+            each = len(self) // len(self._members)
+            rows = rows[np.concatenate([rng.choice(members, each, replace=False) for members in self._members])]
+        return rng.permutation(rows)
+
+
+class Batches:
+    """This rank's batches, as (rows, seed). They depend only on the seed and the epoch, not on the workers."""
+
+    def __init__(self, draw: EpochDraw, batch_size: int, seed: int, rank: Rank) -> None:
+        self._draw, self._batch_size, self._seed, self._rank = draw, batch_size, seed, rank
+        self._epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def __len__(self) -> int:
+        return -(-len(self._draw) // (self._batch_size * self._rank.count))
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
+        rng = np.random.default_rng([self._seed, self._epoch])
+        # The last batch is filled by wrapping round, so that every step has one shape.
+        batches = np.resize(self._draw.draw(rng), (len(self), self._rank.count, self._batch_size))
+        seeds = rng.integers(2**31, size=batches.shape[:2])
+        return zip(batches[:, self._rank.index], seeds[:, self._rank.index].tolist(), strict=True)
