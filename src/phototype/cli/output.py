@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
@@ -18,9 +19,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     if title:
         print(f"\n{title}", end="")
     # Without markup, a label such as "[red]" stays text.
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(
-        table
-    )
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
 
 
 def print_paths(**paths: Path) -> None:
@@ -33,3 +32,9 @@ def exit_status(errors: Sequence[str]) -> int:
     if errors:
         print(f"{len(errors):,} failed:", *errors, sep="\n  ", file=sys.stderr)
     return 1 if errors else 0
+
+
+def format_estimate(estimate: dict[str, Any], sign: str = "") -> str:
+    if estimate["value"] is None:
+        return "undefined"
+    return "{value:{0}.2f} ({low:{0}.2f}, {high:{0}.2f})".format(sign, **estimate)

@@ -1,0 +1,168 @@
+"""Intervals in which the lesion or patient is the unit, and which hold in small groups.
+
+They are worked out, not resampled: a bootstrap of ten right answers has no width, and one of a rare class
+often has none of it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+Estimate = dict[str, Any]
+"""value, low and high; or only a value of None, where the figure is undefined."""
+
+# How many of the rarer outcome it takes to half believe that a unit's images are not mere copies.
+_EVIDENCE_FOR_HALF = 5
+
+
+def undefined() -> Estimate:
+    return {"value": None}
+
+
+def _effective_size(value: Any, variance: Any, units: Any) -> Any:
+    """How many independent images would be as precise.
+
+    With few units the measured `variance` is itself noise, so this leans on `units`, the size if each unit's
+    images all agreed (Kish's count).
+    """
+    evidence = units * np.minimum(value, 1 - value)
+    trust = evidence / (evidence + _EVIDENCE_FOR_HALF)
+    measured = np.minimum(variance / np.maximum(value * (1 - value), 1e-12), 1 / units)
+    return 1 / (trust * measured + (1 - trust) / units)
+
+
+def _exact_interval(value: float, size: float) -> Estimate:
+    """Clopper and Pearson's 95% interval at an effective size, as Korn and Graubard use it."""
+    hits, misses = value * size, (1 - value) * size
+    low = special.betaincinv(hits, misses + 1, 0.025) if hits > 0 else 0
+    high = special.betaincinv(hits + 1, misses, 0.975) if misses > 0 else 1
+    return {"value": float(value), "low": float(low), "high": float(high)}
+
+
+class Rates:
+    """The mean of `hits` (0 to 1) in each of `count` cells, and intervals for weighted sums of those means."""
+
+    def __init__(self, cells: np.ndarray, units: np.ndarray, hits: np.ndarray, count: int) -> None:
+        self.images = np.bincount(cells, minlength=count)
+        divisor = np.maximum(self.images, 1)
+        self.value = np.bincount(cells, hits, count) / divisor
+        pair_of_row, pairs = pd.factorize(units * count + cells)
+        cell, unit = pairs % count, pd.factorize(pairs // count)[0]
+        residuals = np.bincount(pair_of_row, hits - self.value[cells]) / divisor[cell]
+        kish = divisor**2 / np.maximum(np.bincount(cell, np.bincount(pair_of_row) ** 2, count), 1)
+        self._variance = np.bincount(cell, residuals**2, count)
+        self._size = _effective_size(self.value, self._variance, kish)
+        # Cells covary only if some unit lies in two of them, as a patient with two diagnoses does.
+        self._covariance = None
+        if len(unit) and unit.max() + 1 < len(unit):
+            by_unit = sparse.csr_array((residuals, (unit, cell)), shape=(unit.max() + 1, count))
+            self._covariance = (by_unit.T @ by_unit).tocsr()
+
+    def rate(self, cell: int) -> Estimate:
+        return _exact_interval(self.value[cell], self._size[cell]) if self.images[cell] else undefined()
+
+    def mean(self, cells: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
+        if len(cells) < 2:
+            return self.rate(cells[0]) if len(cells) else undefined()
+        weights = np.ones(len(cells)) if weights is None else weights
+        return self._sum(cells, weights / weights.sum(), 0.05, lowest=0)
+
+    def difference(self, first: np.ndarray, second: np.ndarray, alpha: float) -> Estimate:
+        """The mean over the cells `first` minus that over as many `second`, missing with chance `alpha`."""
+        if not len(first):
+            return undefined()
+        return self._sum(np.r_[first, second], np.repeat([1, -1], len(first)) / len(first), alpha, lowest=-1)
+
+    def variance_of_mean(self, cells: np.ndarray) -> float:
+        return float(self._smoothed_variance(cells).sum() / len(cells) ** 2)
+
+    def _smoothed_variance(self, cells: np.ndarray) -> np.ndarray:
+        size = self._size[cells]
+        smoothed = (self.value[cells] * size + 1) / (size + 2)
+        return smoothed * (1 - smoothed) / size
+
+    def _sum(self, cells: np.ndarray, weights: np.ndarray, alpha: float, lowest: float) -> Estimate:
+        z, value, size = -special.ndtri(alpha / 2), self.value[cells], self._size[cells]
+        # Each cell's Wilson limits, added in quadrature (MOVER), follow the skew of a rate near 0 or 1.
+        centre = (value + z**2 / (2 * size)) / (1 + z**2 / size)
+        reach = z * np.sqrt(value * (1 - value) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
+        below, above = value - centre + reach, centre + reach - value
+        down = np.linalg.norm(weights * np.where(weights > 0, below, above))
+        up = np.linalg.norm(weights * np.where(weights > 0, above, below))
+        # Alone they are too narrow for many cells of a case or two each, where the normal limits hold.
+        normal = z * math.sqrt(weights**2 @ self._smoothed_variance(cells))
+        widen, apart = 1.0, weights**2 @ self._variance[cells]
+        if self._covariance is not None and apart > 0:
+            widen = math.sqrt(max(1, weights @ (self._covariance[cells][:, cells] @ weights) / apart))
+        total = float(weights @ value)
+        low, high = total - widen * max(down, normal), total + widen * max(up, normal)
+        return {"value": total, "low": float(max(lowest, low)), "high": float(min(1, high))}
+
+
+def placements(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """For each image, the share of the other class that it is rightly ranked against. AUROC is their mean."""
+    _, level = np.unique(scores, return_inverse=True)
+    positives, negatives = (np.bincount(level, side) / side.sum() for side in (positive, ~positive))
+    return np.where(
+        positive, (negatives.cumsum() - negatives / 2)[level], (1 - positives.cumsum() + positives / 2)[level]
+    )
+
+
+def auroc(scores: np.ndarray, positive: np.ndarray, units: np.ndarray) -> Estimate:
+    if positive.all() or not positive.any() or np.isnan(scores).any():
+        return undefined()
+    shares, units = placements(scores, positive), pd.factorize(units)[0]
+    value = float(np.clip(shares[positive].mean().round(12), 0, 1))
+    # Obuchowski's variance: DeLong's, with each unit's images summed first.
+    residuals = (shares - value) / np.where(positive, positive.sum(), (~positive).sum())
+    rarer = min(side.sum() ** 2 / np.square(np.bincount(units, side)).sum() for side in (positive, ~positive))
+    return _exact_interval(value, _effective_size(value, np.square(np.bincount(units, residuals)).sum(), rarer))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A paired difference, with what its interval needs."""
+
+    value: float
+    variance: float
+    freedom: float
+
+    @classmethod
+    def of_class_means(
+        cls, changes: np.ndarray, classes: np.ndarray, units: np.ndarray, *, summed: bool = False
+    ) -> "Difference":
+        """The mean over classes of each class's mean change.
+
+        `summed` is for AUROC's placements, where both classes have the same mean and their errors add in full.
+        """
+        classes, units = pd.factorize(classes)[0], pd.factorize(units)[0]
+        sizes = np.bincount(classes)
+        means, weight = np.bincount(classes, changes) / sizes, 1 if summed else 1 / len(sizes)
+        measured = np.square(np.bincount(units, weight * (changes - means[classes]) / sizes[classes])).sum()
+        # As if each class had one more change each way (Bonett and Price), so that agreeing on a few proves little.
+        in_class = np.bincount(classes[np.unique(units * len(sizes) + classes, return_index=True)[1]])
+        unseen = (2 * (weight / (in_class + 2)) ** 2).sum()
+        return cls(float(means.mean()), float(measured + unseen), max(1, int(units.max())))
+
+    def over_seeds(self, values: Sequence[float]) -> "Difference":
+        """Add the spread of the same difference between runs with other seeds."""
+        if len(values) < 2:
+            return self
+        between = float(np.var(values, ddof=1) / len(values))
+        total = self.variance + between
+        return Difference(
+            self.value, total, total**2 / (self.variance**2 / self.freedom + between**2 / (len(values) - 1))
+        )
+
+    def estimate(self) -> Estimate:
+        reach = float(special.stdtrit(self.freedom, 0.975)) * math.sqrt(self.variance)
+        return {"value": self.value, "low": max(-1, self.value - reach), "high": min(1, self.value + reach)}
+
+    def detectable(self) -> float:
+        """The smallest true difference that the interval would exclude 0 for, four times in five."""
+        return float(special.stdtrit(self.freedom, [0.975, 0.8]).sum()) * math.sqrt(self.variance)

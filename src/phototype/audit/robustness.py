@@ -1,0 +1,73 @@
+"""The synthetic section: does a lesion's prediction change when only its skin's tone does?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phototype.audit.cases import UNKNOWN, Cases
+from phototype.audit.intervals import Estimate, Rates
+from phototype.audit.paired import paired_figures
+from phototype.skin.phototypes import tone_order
+
+_EXAMPLES = 6
+
+
+def robustness(cases: Cases, rows: pd.DataFrame) -> dict[str, Any] | None:
+    """Each tone against the control or, where the table has none, against the originals."""
+    has_control = bool(rows["control"].any())
+    baseline = rows[rows["control"]] if has_control else cases.rows[cases.rows["evidence"] != "synthetic"]
+    key = "source_image" if has_control else "image"
+    baseline = baseline[baseline[key] != ""].drop_duplicates(key).set_index(key, drop=False)
+    variants = rows[~rows["control"] & (rows["group"] != UNKNOWN) & rows["source_image"].isin(baseline.index)]
+    if variants.empty:
+        return None
+    before = baseline.loc[variants["source_image"]].set_axis(variants.index)
+    variants = variants.assign(
+        flipped=variants["predicted"] != before["predicted"], spoilt=before["correct"] & ~variants["correct"]
+    )
+    tones = {
+        tone: {
+            "n": len(part),
+            **paired_figures([before.loc[part.index]], [part], bool(cases.positive)),
+            "flipped": _share(part),
+        }
+        for tone, part in sorted(variants.groupby("group"), key=lambda item: tone_order(item[0]))
+    }
+    photographs = variants.groupby("source_image").agg(
+        unit=("unit", "first"),
+        flipped=("flipped", "any"),
+        spoilt=("spoilt", "sum"),
+        positive=("positive", "first"),
+    )
+    # The worst are right as the control and wrong in the most tones, missed positives first.
+    worst = photographs[photographs["spoilt"] > 0].sort_values(["positive", "spoilt"], ascending=False).head(_EXAMPLES)
+    return {
+        "against": "control" if has_control else "originals",
+        "tones": tones,
+        "flipped_by_any_tone": _share(photographs),
+        "worst_examples": [
+            _example(cases, baseline.loc[source], variants[variants["source_image"] == source])
+            for source in worst.index
+        ],
+    }
+
+
+def _share(rows: pd.DataFrame) -> Estimate:
+    return Rates(np.zeros(len(rows), int), rows["unit"].to_numpy(), rows["flipped"].to_numpy(float), 1).rate(0)
+
+
+def _example(cases: Cases, baseline: pd.Series, variants: pd.DataFrame) -> dict[str, Any]:
+    def answer(row: Any) -> dict[str, Any]:
+        return {
+            "image": row["image"],
+            "prediction": cases.classes[row["predicted"]],
+            "correct": bool(row["correct"]),
+        }
+
+    ordered = sorted(variants.to_dict("records"), key=lambda row: tone_order(row["group"]))
+    return {
+        "label": cases.classes[baseline["truth"]],
+        **answer(baseline),
+        "tones": {row["group"]: answer(row) for row in ordered},
+    }
