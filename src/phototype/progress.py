@@ -16,9 +16,7 @@ Result = TypeVar("Result")
 log = logging.getLogger("phototype")
 
 
-def progress_bar(
-    description: str, total: int, items: Iterable[Any] | None = None, unit: str = "image"
-) -> Any:
+def progress_bar(description: str, total: int, items: Iterable[Any] | None = None, unit: str = "image") -> Any:
     """A tqdm bar that stays away for quick work, and writes to a log file only twice a minute."""
     interval = 0.5 if sys.stderr.isatty() else 30
     return tqdm(

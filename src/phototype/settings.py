@@ -44,9 +44,7 @@ class Settings(BaseModel):
         for typed_name, value in values.items():
             name = _setting_name(typed_name)
             if name not in cls.model_fields:
-                raise PhototypeError(
-                    f"There is no setting '{typed_name}'. {nearest_name(name, cls.model_fields)}"
-                )
+                raise PhototypeError(f"There is no setting '{typed_name}'. {nearest_name(name, cls.model_fields)}")
             kind = get_origin(cls.model_fields[name].annotation)
             if kind is Literal and isinstance(value, str):
                 value = value.strip().lower()
@@ -121,9 +119,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def refuse_other_settings(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
     """Stop a rerun that would mix its output with work done under other settings."""
-    if changed := [
-        f"{name} was {before.get(name)}, now {now[name]}" for name in now if before.get(name) != now[name]
-    ]:
+    if changed := [f"{name} was {before.get(name)}, now {now[name]}" for name in now if before.get(name) != now[name]]:
         raise PhototypeError(
             f"{folder} holds work done with other settings ({'; '.join(changed)}). "
             "Choose another --out, or delete that folder."

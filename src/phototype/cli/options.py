@@ -11,6 +11,7 @@ from phototype.errors import nearest_name
 from phototype.settings import Settings
 
 DATA_HELP = "a manifest, a public data set as downloaded, class folders, a folder of images, or one image"
+MODEL_HELP = "a run's folder, or a bundle"
 
 
 def define_command(
@@ -34,9 +35,7 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
     presets = f" or a preset ({', '.join(kind.presets())})" if kind.presets() else ""
     group.add_argument("--config", metavar="NAME_OR_FILE", help=f"A YAML file{presets}. Options override it.")
     # A command's own settings come before those that it inherits.
-    for name, field in sorted(
-        kind.model_fields.items(), key=lambda item: item[0] not in kind.__annotations__
-    ):
+    for name, field in sorted(kind.model_fields.items(), key=lambda item: item[0] not in kind.__annotations__):
         how: dict[str, Any] = {"metavar": name.split("_")[-1].upper()}
         if field.annotation is bool:
             how = {"action": argparse.BooleanOptionalAction}

@@ -1,0 +1,39 @@
+import argparse
+from pathlib import Path
+
+from phototype.cli.options import DATA_HELP, MODEL_HELP, add_out, define_command, read_settings
+from phototype.cli.output import exit_status, print_paths, print_table
+from phototype.workflows.settings import PredictSettings
+
+_ROWS_SHOWN = 16
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help=MODEL_HELP)
+    parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
+    add_out(parser, "file for the predictions", "predictions.csv")
+    define_command(parser, run, PredictSettings)
+
+
+def run(options: argparse.Namespace) -> int:
+    settings = read_settings(options)
+    from phototype.workflows import predict
+
+    predicted = predict(options.model, options.data, options.out, settings)
+    if len(predicted.table) <= _ROWS_SHOWN:
+        print_table(
+            ["image", "tone", "prediction", "probability"],
+            [
+                [
+                    Path(row["image"]).name,
+                    row["phototype"] or row.get("variant_method", ""),
+                    name,
+                    f"{row[f'p_{name}']:.2f}",
+                ]
+                for row in predicted.table.to_dict("records")
+                for name in [row["prediction"]]
+            ],
+        )
+    print(f"Predicted {len(predicted.table):,} rows.")
+    print_paths(predictions=options.out)
+    return exit_status(predicted.errors)

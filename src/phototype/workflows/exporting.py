@@ -1,0 +1,106 @@
+"""`export`: a network as one ONNX file, from 8-bit pixels to calibrated probabilities."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from phototype.bundles import Bundle
+from phototype.errors import PhototypeError, require_extra
+from phototype.files import PathLike, write_file
+from phototype.networks.factory import as_batch
+from phototype.networks.model import NetworkModel
+from phototype.skin.drawn import draw_lesion
+
+_OPSET = 18
+# At the model's own size only rounding differs. Resizing adds a level here and there.
+_TOLERANCE, _TOLERANCE_RESIZED = 1e-3, 0.05
+
+
+class _Calibrated(nn.Module):
+    def __init__(self, model: NetworkModel) -> None:
+        super().__init__()
+        self.network, self.temperature = model.network, model.bundle.calibration.temperature
+        self.bias = nn.Parameter(torch.tensor(model.bundle.calibration.bias), requires_grad=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (self.network(as_batch(pixels)) / self.temperature + self.bias).softmax(1)
+
+
+def export(model: PathLike, out: PathLike) -> float:
+    """Write `out`, if onnxruntime agrees with the bundle. Returns the largest difference in a probability.
+
+    The input `image` is 8-bit sRGB (n × height × width × 3) of any size; the output is `probabilities`.
+    """
+    require_extra("export", "onnx", "onnxruntime", "onnxscript")
+    import onnxruntime
+
+    bundle = Bundle.load(model)
+    if bundle.kind != "network":
+        raise PhototypeError(f"Only networks export to ONNX, and {model} is a {bundle.kind} model.")
+    loaded = NetworkModel(bundle, "cpu")
+    content = _to_onnx(loaded)
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    drawn = np.stack([draw_lesion(np.random.default_rng(seed), seed % 2 == 1, (300, 400))[0] for seed in range(3)])
+    inputs = np.stack([loaded.prepare(image) for image in drawn])
+    expected = bundle.calibration.probabilities(loaded.scores(inputs))
+    same_size, resized = (
+        float(np.abs(session.run(None, {"image": batch})[0] - expected).max()) for batch in (inputs, drawn)
+    )
+    if not (same_size <= _TOLERANCE and resized <= _TOLERANCE_RESIZED):
+        raise PhototypeError(
+            f"The ONNX model's probabilities are off by {max(same_size, resized):.3f}, so it was not written."
+        )
+    write_file(Path(out), content)
+    return max(same_size, resized)
+
+
+def _to_onnx(model: NetworkModel) -> bytes:
+    import onnx
+
+    size, bundle = model.size, model.bundle
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        program = torch.onnx.export(
+            _Calibrated(model).eval(),
+            (torch.zeros(2, size, size, 3),),
+            input_names=["resized"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: "n"},),
+            opset_version=_OPSET,
+            dynamo=True,
+        )
+    assert program
+    network = program.model_proto
+    # Written out, since PyTorch's exporter does not carry an antialiased resize over faithfully. Pillow
+    # resizes the width and then the height, and rounds after each.
+    resize = onnx.parser.parse_model(f"""
+        <ir_version: {network.ir_version}, opset_import: ["": {_OPSET}]>
+        resize (uint8[n, height, width, 3] image) => (float[n, {size}, {size}, 3] resize_out)
+        <int64[1] resize_side = {{{size}}}, float resize_half = {{0.5}}>
+        {{
+            resize_floats = Cast <to = 1> (image)
+            resize_planes = Transpose <perm = [0, 3, 1, 2]> (resize_floats)
+            resize_a = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [3]> (resize_planes, , , resize_side)
+            resize_b = Add (resize_a, resize_half)
+            resize_c = Floor (resize_b)
+            resize_d = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [2]> (resize_c, , , resize_side)
+            resize_e = Add (resize_d, resize_half)
+            resize_f = Floor (resize_e)
+            resize_out = Transpose <perm = [0, 2, 3, 1]> (resize_f)
+        }}""")
+    whole = onnx.compose.merge_models(resize, network, [("resize_out", "resized")])
+    # The exporter notes each node's Python source, with this computer's paths.
+    for node in whole.graph.node:
+        del node.metadata_props[:]
+    facts = asdict(bundle.task) | {"threshold": bundle.threshold, "prevalence": bundle.calibration.prevalence}
+    onnx.helper.set_model_props(whole, {name: json.dumps(value) for name, value in facts.items()})
+    return whole.SerializeToString()

@@ -1,0 +1,36 @@
+"""The end of every run, for any kind of model: test predictions, their audit, and the model card."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phototype.audit import audit
+from phototype.bundles import Model
+from phototype.data.manifest import without_failed_variants, write_manifest
+from phototype.pages import write_page
+from phototype.progress import log
+from phototype.workflows.prediction import predict_table
+
+
+@dataclass(frozen=True)
+class Run:
+    out: Path
+    report: dict[str, Any] | None = None
+    """The audit of the test images, if there were any."""
+    parts: dict[str, "Run"] = field(default_factory=dict)
+    """The run of each label in a one-vs-rest task."""
+
+
+def finish_run(model: Model, table: pd.DataFrame, out: Path, *, restyle: bool = True) -> Run:
+    """With `restyle`, test images that have no recorded tone are also tested in the six, beside a control."""
+    test, report = table[table["split"] == "test"], None
+    if without_failed_variants(test).empty:
+        log.info("There are no test images, so there is nothing to audit.")
+    else:
+        restyle = restyle and not (test["phototype_source"] == "recorded").any()
+        predictions = write_manifest(predict_table(model, test, restyle=restyle).table, out / "predictions.csv")
+        report = audit(predictions, out)
+    write_page(out / "model-card.md", "model-card.md", bundle=model.bundle, report=report)
+    return Run(out, report)
