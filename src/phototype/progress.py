@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
@@ -48,3 +49,8 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    stream = iter(items)
+    return iter(lambda: list(islice(stream, size)), [])

@@ -79,6 +79,7 @@ class Settings(BaseModel):
         return cls(**values | overrides)
 
     def replace(self, **changes: Any) -> Self:
+        changes = {_setting_name(name): value for name, value in changes.items()}
         return type(self)(**self.model_dump(exclude_unset=True) | changes)
 
     def plain(self) -> dict[str, Any]:

@@ -17,6 +17,8 @@ _COMMANDS = {
     "predict": "Run a trained model on any images.",
     "audit": "Report any model's accuracy by phototype, with a verdict.",
     "compare": "Compare two models on the same images, by group.",
+    "study": "Train several recipes over several seeds, and compare them by group.",
+    "realism": "Measure how far restyled skin is from real dark skin.",
     "export": "Export a trained network to ONNX.",
 }
 

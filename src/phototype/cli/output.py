@@ -34,7 +34,7 @@ def exit_status(errors: Sequence[str]) -> int:
     return 1 if errors else 0
 
 
-def format_estimate(estimate: dict[str, Any], sign: str = "") -> str:
+def format_estimate(estimate: dict[str, Any], sign: str = "", digits: int = 2) -> str:
     if estimate["value"] is None:
         return "undefined"
-    return "{value:{0}.2f} ({low:{0}.2f}, {high:{0}.2f})".format(sign, **estimate)
+    return "{value:{0}} ({low:{0}}, {high:{0}})".format(f"{sign}.{digits}f", **estimate)

@@ -36,12 +36,9 @@ def load_data(data: Data, where: Sequence[str] = ()) -> pd.DataFrame:
 
 def load_split_data(data: Data, settings: DataSettings) -> pd.DataFrame:
     """`load_data`, then the split, then the sample: so a sample never changes an image's side."""
-    return split_and_sample(load_data(data, settings.where), settings)
-
-
-def split_and_sample(table: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
+    table = load_data(data, settings.where)
     table = assign_splits(table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed)
-    return sample_images(table, settings.limit, settings.seed).reset_index(drop=True)
+    return sample_images(table, settings).reset_index(drop=True)
 
 
 def import_data(data: Data, out: PathLike, settings: DataSettings | None = None) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,8 @@ class SelectionSettings(Settings):
     """Keep only matching rows, as in: phototype=I,II modality=clinical"""
     limit: int | None = Field(None, ge=1)
     """Use a seeded sample of this many images, with every class in it."""
+    sample: Literal["proportional", "equal", "malignancy"] = "proportional"
+    """How --limit shares the images out: as the data does, equally by label, or half malignant and half not."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seed of every random choice."""
 

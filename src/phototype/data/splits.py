@@ -6,7 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from phototype.data.groups import stems
+from phototype.data.labels import is_malignant
 from phototype.data.manifest import is_variant, origin
+from phototype.data.settings import SelectionSettings
 from phototype.errors import PhototypeError, some_of
 
 
@@ -79,20 +81,22 @@ def _strata(table: pd.DataFrame, seed: int) -> list[list[str]]:
     return [rows["group"].tolist() for _, rows in groups.sort_values(["tone", "draw"]).groupby("label")]
 
 
-def sample_images(table: pd.DataFrame, limit: int | None, seed: int, *, equal_classes: bool = False) -> pd.DataFrame:
-    """`limit` photographs, with their variants. A larger limit keeps all that a smaller one chose.
-
-    Classes keep their proportions unless `equal_classes`; so do the splits within each class.
-    """
-    if limit is None:
+def sample_images(table: pd.DataFrame, settings: SelectionSettings) -> pd.DataFrame:
+    """`settings.limit` photographs, with their variants. A larger limit keeps all that a smaller one chose."""
+    if settings.limit is None:
         return table
+    seed = settings.seed
     photographs = table.assign(photograph=origin(table)).drop_duplicates("photograph")
+    if settings.sample == "malignancy":
+        photographs["label"] = is_malignant(photographs)
     names = zip(photographs["group"].tolist(), stems(photographs["photograph"]).tolist(), strict=True)
     photographs["place"] = [seeded_draw(seed, "sample", *name) for name in names]
     # Each stratum is spread evenly from 0 to 1, so that any first so many hold their share of it.
     sides = photographs.sort_values(["place", "photograph"]).groupby(["label", "split"])
     photographs["place"] = (sides.cumcount() + 0.5) / sides["place"].transform("size")
     classes = photographs.sort_values(["place", "split"]).groupby("label")
-    photographs["place"] = classes.cumcount() / (1 if equal_classes else classes["place"].transform("size"))
-    chosen = photographs.sort_values(["place", "label"])["photograph"].head(limit)
+    photographs["place"] = classes.cumcount() / (
+        classes["place"].transform("size") if settings.sample == "proportional" else 1
+    )
+    chosen = photographs.sort_values(["place", "label"])["photograph"].head(settings.limit)
     return table[origin(table).isin(chosen)]

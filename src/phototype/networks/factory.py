@@ -20,6 +20,7 @@ _ALIASES = {
     "efficientnet_b0": "efficientnet_b0.ra_in1k",
     "efficientnet_b1": "efficientnet_b1.ra4_e3600_r240_in1k",
     "vgg16": "vgg16.tv_in1k",
+    "dinov2": "vit_small_patch14_dinov2.lvd142m",
     "lenet": "lenet5",
     "lenet_5": "lenet5",
 }
@@ -41,6 +42,7 @@ class Architecture:
     size: int
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    constancy: bool = False
 
     @classmethod
     def named(cls, name: str, size: int | None = None) -> "Architecture":
@@ -91,6 +93,7 @@ class Classifier(nn.Module):
     ) -> None:
         """With no `weights` the network is random, for training from scratch or for loading a bundle into."""
         super().__init__()
+        self.constancy = architecture.constancy
         try:
             self.network = _build(architecture, classes, weights, dropout)
         except (RuntimeError, KeyError) as error:
@@ -102,6 +105,9 @@ class Classifier(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.constancy:
+            light = images.float().pow(6).mean((2, 3), keepdim=True).pow(1 / 6) + 1e-4
+            images = (images * light.mean(1, keepdim=True) / light).clamp(0, 1)
         return self.network((images - self.mean) / self.std)
 
 

@@ -1,6 +1,9 @@
 """The six Fitzpatrick phototypes: their names, the ways people write them, and their colours."""
 
 import re
+from collections.abc import Sequence
+
+from phototype.errors import PhototypeError, nearest_name
 
 Lab = tuple[float, float, float]
 
@@ -39,6 +42,17 @@ def members(phototype: str) -> tuple[str, ...]:
     if not set(ends) <= set(PHOTOTYPES):
         return ()
     return PHOTOTYPES[PHOTOTYPES.index(ends[0]) : PHOTOTYPES.index(ends[-1]) + 1]
+
+
+def choose_tones(typed: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """The tones among `known` that a user named, in any spelling; all of them if none."""
+    chosen: list[str] = []
+    for text in typed:
+        names = (text,) if text in known else members(parse_phototype(text) or "")
+        if not names or not set(names) <= set(known):
+            raise PhototypeError(f"'{text}' is not a phototype. {nearest_name(text, known)}")
+        chosen += names
+    return tuple(name for name in known if name in chosen or not chosen)
 
 
 def tone_order(name: str) -> tuple[object, ...]:

@@ -31,6 +31,7 @@ _FREE = {
     "phototypes",
     "where",
     "limit",
+    "sample",
     "batch_size",
     "device",
     "precision",
@@ -74,7 +75,7 @@ def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) 
     journal = Journal(out, rank)
     with journal.open(recipe):
         plan = _plan(sources, out, settings, tones)
-        chosen = sample_images(sources, settings.limit, settings.seed).index
+        chosen = sample_images(sources, settings).index
         tasks = _still_to_do([plan[row] for row in chosen[rank.index :: rank.count]], journal)
         unreadable = find_unreadable([path for task in tasks for path in (task.image, task.mask) if path])
         for problem in unreadable.values():

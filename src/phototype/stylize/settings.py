@@ -4,8 +4,8 @@ from typing import Literal
 from pydantic import Field
 
 from phototype.data.settings import DataSettings
-from phototype.errors import PhototypeError, nearest_name
-from phototype.skin.phototypes import TARGETS, Lab, members, parse_phototype
+from phototype.errors import PhototypeError
+from phototype.skin.phototypes import TARGETS, Lab, choose_tones
 
 
 class StylizeSettings(DataSettings):
@@ -56,10 +56,4 @@ class StylizeSettings(DataSettings):
         for name, (lightness, _, _) in known.items():
             if not (name.replace("-", "").replace("_", "").isalnum() and 0 < lightness < 100):
                 raise PhototypeError(f"Target '{name}' needs a name of letters and digits, and an L* from 0 to 100.")
-        chosen: list[str] = []
-        for typed in self.phototypes:
-            names = (typed,) if typed in known else members(parse_phototype(typed) or "")
-            if not names or not set(names) <= set(known):
-                raise PhototypeError(f"'{typed}' is not a phototype. {nearest_name(typed, known)}")
-            chosen += names
-        return {name: colour for name, colour in known.items() if name in chosen or not chosen}
+        return {name: known[name] for name in choose_tones(self.phototypes, tuple(known))}

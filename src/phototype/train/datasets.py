@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 from phototype.data.manifest import is_variant, origin
 from phototype.skin.phototypes import PHOTOTYPES
 from phototype.train.cache import ImageCache
+from phototype.train.sampling import recorded_tones
 from phototype.train.settings import TrainSettings
 
 Batch = dict[str, Tensor]
@@ -23,14 +24,17 @@ class TrainingImages(Dataset[Batch]):
     def __init__(self, rows: pd.DataFrame, cache: ImageCache, size: int, settings: TrainSettings) -> None:
         self._cache, self._slots = cache, rows["slot"].to_numpy()
         self._columns = {"target": rows["target"].to_numpy(), "original": ~is_variant(rows).to_numpy()}
+        self._columns["tone"] = recorded_tones(rows)
         steps: list[Any] = []
         if settings.geometry:
             steps += [
                 albumentations.RandomResizedCrop((size, size), (0.4, 1)),
                 albumentations.SquareSymmetry(),
             ]
-        if settings.colour == "jitter":
+        if settings.colour == "jitter" or "jitter" in settings.effects:
             steps.append(albumentations.ColorJitter((0.6, 1.4), (0.6, 1.4), (0.6, 1.4), (-0.05, 0.05), p=0.8))
+        if "grey" in settings.effects:
+            steps.append(albumentations.ToGray(p=0.25))
         self._transform = albumentations.Compose(steps)
 
     def __getitem__(self, index: Any) -> Batch:

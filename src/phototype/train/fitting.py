@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,9 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     weights = settings.weights or (architecture.pretrained_weights() if settings.pretrained else None)
     if settings.pretrained and weights is None:
         log.info("LeNet-5 has no pretrained weights, so it starts from random ones.")
+    if (settings.group_dro or settings.balance == "phototype") and not (table["phototype_source"] == "recorded").any():
+        raise PhototypeError("--group-dro and --balance phototype need recorded phototypes, and the data has none.")
+    architecture = replace(architecture, constancy="constancy" in settings.effects)
     device = pick_device(settings.device)
     torch.manual_seed(settings.seed)
     classifier = Classifier(architecture, len(task.classes), weights, settings.dropout)
@@ -73,7 +76,7 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     caches = {"train": ImageCache(cache, side), "val": ImageCache(cache, architecture.size)}
     rows, skipped = _decode(without_failed_variants(table), task, caches, settings)
     train, val = rows["train"], validation_rows(rows["val"], settings)
-    draw = EpochDraw(train, train["target"].to_numpy(), settings.tone_share, settings.balance == "sample")
+    draw = EpochDraw(train, train["target"].to_numpy(), settings.tone_share, settings.balance)
     seen = pd.concat(rows.values())
     weights_hash = sha256(weights) if weights else None
     checkpoint = _claim_folder(out, settings, seen, weights_hash)

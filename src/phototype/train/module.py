@@ -14,12 +14,14 @@ from torch.nn import functional
 
 from phototype.errors import PhototypeError
 from phototype.networks.factory import Classifier, as_batch
-from phototype.skin.pigment import ToneShift
 from phototype.train.datasets import Batch
+from phototype.train.effects import EffectShift
+from phototype.train.sampling import TONE_CODES
 from phototype.train.settings import TrainSettings
 from phototype.train.validation import validation_figures
 
 _WARM_UP_SHARE = 0.05
+_DRO_STEP = 0.01
 
 
 class ClassifierTraining(lightning.LightningModule):
@@ -27,6 +29,7 @@ class ClassifierTraining(lightning.LightningModule):
 
     class_weights: Tensor
     score_offsets: Tensor
+    tone_scores: Tensor
 
     def __init__(
         self,
@@ -38,7 +41,10 @@ class ClassifierTraining(lightning.LightningModule):
         super().__init__()
         self.classifier, self.settings, self.validation = classifier, settings, validation
         self.averaged = copy.deepcopy(classifier).requires_grad_(False) if settings.averaging else classifier
-        self.tone_shift = ToneShift(settings.tone_share)
+        self.tone_shift = EffectShift(
+            settings.tone_share, tuple(e for e in settings.effects if e in ("camera", "lesion"))
+        )
+        self.register_buffer("tone_scores", torch.zeros(TONE_CODES))
         # Half of the imbalance is undone by weights and half by offsetting the scores (logit adjustment).
         # Weights alone would let a few rare images dominate a batch.
         prior = torch.tensor(class_counts / class_counts.sum(), dtype=torch.float32)
@@ -46,9 +52,7 @@ class ClassifierTraining(lightning.LightningModule):
         self.register_buffer("class_weights", 1 / root / (prior / root).sum(), persistent=False)
         self.register_buffer("score_offsets", root.log(), persistent=False)
         compiles = settings.compile == "always"
-        self._loss = (
-            torch.compile(self._batch_loss, mode="reduce-overhead", dynamic=False) if compiles else self._batch_loss
-        )
+        self._loss = torch.compile(self._losses, mode="reduce-overhead", dynamic=False) if compiles else self._losses
 
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] = {}
@@ -85,18 +89,38 @@ class ClassifierTraining(lightning.LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = factor * (self.settings.learning_rate or 0)
 
-    def _batch_loss(self, images: Tensor, targets: Tensor) -> Tensor:
+    def _losses(self, images: Tensor, targets: Tensor) -> Tensor:
         with self._autocast():
-            scores = self.classifier(images)
-        losses = functional.cross_entropy(scores.float() + self.score_offsets, targets, reduction="none")
-        return (losses * self.class_weights[targets]).mean()
+            scores = self.classifier(images).float()
+        extra = 0
+        if len(scores) > len(targets):
+            a, b = scores.log_softmax(1).chunk(2)
+            extra = ((a.exp() - b.exp()) * (a - b)).sum(1) / 2
+            both = functional.cross_entropy(scores + self.score_offsets, targets.repeat(2), reduction="none")
+            return both.view(2, -1).mean(0) * self.class_weights[targets] + extra
+        losses = functional.cross_entropy(scores + self.score_offsets, targets, reduction="none")
+        return losses * self.class_weights[targets]
+
+    def _group_dro(self, losses: Tensor, tones: Tensor) -> Tensor:
+        """Sagawa et al.'s online form: each tone's weight grows with how far its loss is above the rest."""
+        members = (tones == torch.arange(TONE_CODES, device=self.device)[:, None]).float()
+        present = members.sum(1) > 0
+        means = members @ losses / members.sum(1).clamp_min(1)
+        weights = self.tone_scores.masked_fill(~present, -math.inf).softmax(0)
+        loss = weights @ means
+        self.tone_scores += _DRO_STEP * present * (means - loss).detach()
+        return loss
 
     def augment(self, batch: Batch) -> Tensor:
         images = as_batch(batch["pixels"])
         return self.tone_shift(images, batch["original"]) if self.settings.colour == "tone" else images
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        loss = self._loss(self.augment(batch), batch["target"])
+        images = self.augment(batch)
+        if "consistency" in self.settings.effects:
+            images = torch.cat([images, self.tone_shift.shift(as_batch(batch["pixels"]), torch.rand(len(images)))])
+        losses = self._loss(images, batch["target"])
+        loss = self._group_dro(losses, batch["tone"]) if self.settings.group_dro else losses.mean()
         self._loss_sum += loss.detach()
         return loss
 

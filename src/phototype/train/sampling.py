@@ -8,6 +8,14 @@ import pandas as pd
 from phototype.data.manifest import is_variant, origin
 from phototype.networks.devices import Rank
 
+# Six phototypes, the 15 bands between two of them, and none.
+TONE_CODES = 22
+
+
+def recorded_tones(rows: pd.DataFrame) -> np.ndarray:
+    """A number for each row's recorded phototype or band, with one more for all the rest."""
+    return pd.factorize(rows["phototype"].where(rows["phototype_source"] == "recorded", ""), sort=True)[0]
+
 
 class EpochDraw:
     """One version of each photograph, with the same mix of tones in every class.
@@ -16,7 +24,7 @@ class EpochDraw:
     So each tone is drawn only as often as the class with the fewest of it can match.
     """
 
-    def __init__(self, rows: pd.DataFrame, targets: np.ndarray, variant_share: float, equal_classes: bool) -> None:
+    def __init__(self, rows: pd.DataFrame, targets: np.ndarray, variant_share: float, balance: str) -> None:
         """`rows` holds no failed variants."""
         photographs, _ = pd.factorize(origin(rows))
         tones, names = pd.factorize(pd.concat([pd.Series([""]), rows["phototype"].where(is_variant(rows), "")]))
@@ -25,7 +33,10 @@ class EpochDraw:
         self._versions[photographs, tones[1:]] = np.arange(len(rows))
         self.targets = targets[self._versions.max(axis=1)]
         self._members = [np.flatnonzero(self.targets == target) for target in np.unique(self.targets)]
-        self._equal_classes = equal_classes
+        self._equal_classes, self._weights = balance == "sample", None
+        if balance == "phototype":
+            cells = pd.Series(self.targets * TONE_CODES + recorded_tones(rows)[self._stand_ins(0)])
+            self._weights = 1 / cells.map(cells.value_counts()).to_numpy() / cells.nunique()
 
         self._chances = np.zeros((len(self._versions), len(names) - 1))
         available = np.array([(self._versions[members, 1:] >= 0).mean(axis=0) for members in self._members])
@@ -35,15 +46,20 @@ class EpochDraw:
     def __len__(self) -> int:
         return min(map(len, self._members)) * len(self._members) if self._equal_classes else len(self._versions)
 
+    def _stand_ins(self, luck: np.ndarray | float) -> np.ndarray:
+        """The row of each photograph's original or, where it has none, of its luckiest variant."""
+        preference = (self._versions >= 0) * (1.0 + luck)
+        preference[:, 0] *= 2
+        return self._versions[np.arange(len(preference)), preference.argmax(axis=1)]
+
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """The rows of one epoch, shuffled."""
         count = len(self._versions)
         tones = (1 + (rng.random((count, 1)) >= self._chances.cumsum(axis=1)).sum(axis=1)) % self._versions.shape[1]
         rows = self._versions[np.arange(count), tones]
-        # With that variant missing, the original stands in; with no original, any variant does.
-        preference = (self._versions >= 0) * (1 + rng.random(self._versions.shape))
-        preference[:, 0] *= 2
-        rows = np.where(rows >= 0, rows, self._versions[np.arange(count), preference.argmax(axis=1)])
+        rows = np.where(rows >= 0, rows, self._stand_ins(rng.random(self._versions.shape)))
+        if self._weights is not None:
+            rows = rng.choice(rows, count, p=self._weights)
         if self._equal_classes:
             each = len(self) // len(self._members)
             rows = rows[np.concatenate([rng.choice(members, each, replace=False) for members in self._members])]

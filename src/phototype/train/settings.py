@@ -25,12 +25,16 @@ class TrainSettings(DataSettings):
     """--no-pretrained starts from random weights."""
     colour: Literal["tone", "jitter", "none"] = "tone"
     """Colour augmentation: the pigment shift, or one of two controls."""
+    effects: tuple[str, ...] = ()
+    """Candidates."""
     tone_share: float = Field(0.5, ge=0, le=1)
     """Share of photographs that are restyled in an epoch."""
     geometry: bool = True
     """Random crops, flips and quarter turns."""
-    balance: Literal["loss", "sample", "none"] = "loss"
-    """How classes are made to count alike: in the loss, or by drawing equal numbers."""
+    balance: Literal["loss", "sample", "phototype", "none"] = "loss"
+    """How classes are made to count alike: in the loss, by equal draws, or by equal draws of each in each tone."""
+    group_dro: bool = False
+    """Give more weight to the recorded phototypes whose loss is highest (group DRO)."""
     batch_size: int | None = Field(None, ge=2)
     """Images a step on each device (default: 64, or fewer for a small data set)."""
     learning_rate: float | None = Field(None, gt=0)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phototype.data.loading import load_data
+from phototype.data.loading import load_split_data
 from phototype.data.manifest import write_manifest
-from phototype.data.splits import assign_splits, sample_images
+from phototype.data.settings import DataSettings
 from phototype.data.tasks import Task
 from phototype.files import PathLike, write_file
 from phototype.images import encode_image
@@ -32,10 +32,9 @@ def demo(data: PathLike | None = None, out: PathLike = "data/demo", *, images: i
     if data is None:
         log.info("No --data was given, so these lesions are drawn by the program. They are not photographs.")
         data = draw_data_set(out / "drawn", images, seed)
-    table = assign_splits(load_data(data), val_share=0.15, test_share=0.25, seed=seed)
     # As many malignant as benign, since a small sample would otherwise hold hardly any.
-    binary = Task.from_table(table, binary=True).training_rows(table)
-    sample = table.loc[sample_images(binary, images, seed, equal_classes=True).index]
+    sample = load_split_data(data, DataSettings(limit=images, sample="malignancy", test_share=0.25, seed=seed))
+    Task.from_table(sample, binary=True)  # Refuses data that can't be trained on before minutes go into it.
 
     log.info(f"1 of 2: restyling {len(sample)} images into six phototypes, at a small size.")
     variants = stylize(sample, out / "variants", StylizeSettings.load("demo", seed=seed))

@@ -80,22 +80,21 @@ def _to_onnx(model: NetworkModel) -> bytes:
         )
     assert program
     network = program.model_proto
-    # Written out, since PyTorch's exporter does not carry an antialiased resize over faithfully. Pillow
-    # resizes the width and then the height, and rounds after each.
+    # Written out, since PyTorch's exporter does not carry an antialiased resize over.
     resize = onnx.parser.parse_model(f"""
         <ir_version: {network.ir_version}, opset_import: ["": {_OPSET}]>
         resize (uint8[n, height, width, 3] image) => (float[n, {size}, {size}, 3] resize_out)
-        <int64[1] resize_side = {{{size}}}, float resize_half = {{0.5}}>
+        <int64[3] resize_shape = {{3, {size}, {size}}}>
         {{
             resize_floats = Cast <to = 1> (image)
             resize_planes = Transpose <perm = [0, 3, 1, 2]> (resize_floats)
-            resize_a = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [3]> (resize_planes, , , resize_side)
-            resize_b = Add (resize_a, resize_half)
-            resize_c = Floor (resize_b)
-            resize_d = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [2]> (resize_c, , , resize_side)
-            resize_e = Add (resize_d, resize_half)
-            resize_f = Floor (resize_e)
-            resize_out = Transpose <perm = [0, 2, 3, 1]> (resize_f)
+            resize_count = Shape <end = 1> (image)
+            resize_sizes = Concat <axis = 0> (resize_count, resize_shape)
+            resize_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (
+                resize_planes, , , resize_sizes
+            )
+            resize_rounded = Round (resize_small)
+            resize_out = Transpose <perm = [0, 2, 3, 1]> (resize_rounded)
         }}""")
     whole = onnx.compose.merge_models(resize, network, [("resize_out", "resized")])
     # The exporter notes each node's Python source, with this computer's paths.

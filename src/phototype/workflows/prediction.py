@@ -2,9 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from phototype.data.splits import sample_images
 from phototype.errors import PhototypeError, UnreadableImageError, some_of
 from phototype.files import PathLike
 from phototype.images import encode_image, read_image, shrink_to
-from phototype.progress import log, map_ahead, progress_bar
+from phototype.progress import in_batches, log, map_ahead, progress_bar
 from phototype.skin.phototypes import TARGETS
 from phototype.tables import read_table
 from phototype.workflows.models import load_model
@@ -45,8 +44,8 @@ def predict(
             f"{out} exists and holds no predictions, so it won't be overwritten. Choose another --out."
         )
     loaded = load_model(model, settings.device) if isinstance(model, str | os.PathLike) else model
-    table = sample_images(load_data(data, settings.where), settings.limit, settings.seed)
-    predicted = predict_table(loaded, table, restyle=settings.restyle)
+    table = sample_images(load_data(data, settings.where), settings)
+    predicted = predict_table(loaded, table, restyle=settings.tones())
     if not (seen := predicted.table.loc[predicted.table["seen_in_training"] == "true", "group"]).empty:
         log.warning(
             f"{len(seen):,} rows are of groups that the model was trained or calibrated on ({some_of(seen.unique(), 3)}). "
@@ -57,8 +56,8 @@ def predict(
     return predicted
 
 
-def predict_table(model: Model, table: pd.DataFrame, *, restyle: bool = False) -> Predicted:
-    """With `restyle`, each photograph gains a control and, unless it has stored variants, the six tones."""
+def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] = ()) -> Predicted:
+    """`restyle` names tones. Each photograph then gains a control and, unless it has stored variants, those."""
     bundle = model.bundle
     # DATA may be an earlier model's predictions, whose columns must not pass for this one's.
     stale = table.filter(regex=f"^(p_.*|{'|'.join(_OUTPUTS)})$") if "prediction" in table else ()
@@ -67,7 +66,7 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: bool = False) -
     if restyle:
         stored = table["image"].isin(table["source_image"])
         versions = [
-            (_AS_IS,) if variant else (_AS_IS, CONTROL) if has_stored else (_AS_IS, CONTROL, *TARGETS)
+            (_AS_IS,) if variant else (_AS_IS, CONTROL) if has_stored else (_AS_IS, CONTROL, *restyle)
             for variant, has_stored in zip(is_variant(table), stored, strict=True)
         ]
 
@@ -84,8 +83,7 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: bool = False) -
                 made.extend((row, version) for version in versions[row])
                 yield from result
 
-    stream = inputs()
-    scores = [model.scores(np.stack(batch)) for batch in iter(lambda: list(islice(stream, model.batch_size)), [])]
+    scores = [model.scores(np.stack(batch)) for batch in in_batches(inputs(), model.batch_size)]
     if not scores:
         raise PhototypeError(f"No image could be used: {some_of(errors, 3)}.")
     rows = _describe(table, pd.DataFrame(made, columns=["row", "version"]))

@@ -11,6 +11,7 @@ from phototype.bundles import Model
 from phototype.data.manifest import without_failed_variants, write_manifest
 from phototype.pages import write_page
 from phototype.progress import log
+from phototype.skin.phototypes import PHOTOTYPES
 from phototype.workflows.prediction import predict_table
 
 
@@ -29,8 +30,8 @@ def finish_run(model: Model, table: pd.DataFrame, out: Path, *, restyle: bool = 
     if without_failed_variants(test).empty:
         log.info("There are no test images, so there is nothing to audit.")
     else:
-        restyle = restyle and not (test["phototype_source"] == "recorded").any()
-        predictions = write_manifest(predict_table(model, test, restyle=restyle).table, out / "predictions.csv")
+        tones = PHOTOTYPES if restyle and not (test["phototype_source"] == "recorded").any() else ()
+        predictions = write_manifest(predict_table(model, test, restyle=tones).table, out / "predictions.csv")
         report = audit(predictions, out)
     write_page(out / "model-card.md", "model-card.md", bundle=model.bundle, report=report)
     return Run(out, report)

@@ -1,10 +1,16 @@
 from typing import Literal
 
 from phototype.data.settings import SelectionSettings
+from phototype.skin.phototypes import PHOTOTYPES, choose_tones
 
 
 class PredictSettings(SelectionSettings):
     restyle: bool = False
     """Also predict each photograph in the six phototypes, and as a control with no change of tone."""
+    phototypes: tuple[str, ...] = ()
+    """With --restyle, only these phototypes."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where a network runs."""
+
+    def tones(self) -> tuple[str, ...]:
+        return choose_tones(self.phototypes, PHOTOTYPES) if self.restyle else ()

@@ -1,0 +1,122 @@
+"""`study`: every arm with every seed, tested on the same images. A rerun does only what is missing."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phototype.data.loading import load_data, load_split_data, select
+from phototype.data.manifest import is_variant, read_manifest, stack, write_manifest
+from phototype.data.splits import sample_images
+from phototype.errors import PhototypeError, some_of
+from phototype.files import PathLike, write_json
+from phototype.progress import log
+from phototype.settings import refuse_other_settings
+from phototype.study.results import write_results
+from phototype.study.settings import StudySettings, TestSetSettings
+from phototype.stylize import stylize
+from phototype.train import TrainSettings
+from phototype.workflows import load_model, train
+from phototype.workflows.prediction import predict_table
+
+
+def study(settings: StudySettings, out: PathLike, data_root: PathLike = ".") -> dict[str, Any]:
+    """Run a study whose paths start at `data_root`. The result is `out/report.json`."""
+    runner = _Runner(settings, Path(out), Path(data_root))
+    # Name of a reading → test → a table for each seed.
+    predictions: dict[str, dict[str, list[Path]]] = {}
+    # Seeds go outermost, so that a study cut short has every arm on some seeds.
+    for seed in settings.seeds:
+        for arm in settings.arms:
+            for epochs, tables in runner.readings(arm, seed):
+                reading = predictions.setdefault(f"{arm} at {epochs}" if settings.read_at else arm, {})
+                for test, path in tables.items():
+                    reading.setdefault(test, []).append(path)
+    shutil.rmtree(runner.cache, ignore_errors=True)
+    settings.save(Path(out))
+    return write_results(predictions, settings, Path(out))
+
+
+class _Runner:
+    def __init__(self, settings: StudySettings, out: Path, root: Path) -> None:
+        self._settings, self._out, self._root, self.cache = settings, out, root, out / ".cache"
+        self._table = load_split_data([root / path for path in settings.data], settings.shared())
+        self._tests = {name: self._test_images(test) for name, test in settings.tests.items()}
+
+    def _test_images(self, test: TestSetSettings) -> pd.DataFrame:
+        if test.data:
+            return sample_images(load_data(self._root / test.data, test.where), test)
+        own = self._table if self._settings.shared().folds else self._table[self._table["split"] == test.split]
+        if own.empty:
+            raise PhototypeError(f"The study has no images in its {test.split} split. Give the test some data.")
+        return sample_images(select(own, test.where), test)
+
+    def readings(self, arm: str, seed: int) -> Iterator[tuple[int, dict[str, Path]]]:
+        """Train as far as each reading that is missing, and yield its table of predictions for each test."""
+        training, folder = self._settings.training(arm, seed), self._out / "runs" / arm / f"seed-{seed}"
+        if training.weights:
+            training = training.replace(weights=self._root / training.weights)
+        stylizing = self._settings.stylizing(arm)
+        identity = training.model_dump(mode="json", exclude_defaults=True, exclude={"device", "workers", "cache"})
+        identity |= {"stylize": stylizing and _digest(stylizing.plain()), "images": _images_digest(self._table)}
+        if (saved := folder / "arm.json").exists():
+            before = json.loads(saved.read_text("utf-8"))
+            refuse_other_settings(folder, before, dict.fromkeys(before) | identity)
+        write_json(saved, identity)
+
+        for epochs in sorted(self._settings.read_at) or [training.epochs]:
+            # Named by their images, so that a changed test is run again and not taken for done.
+            tables = {
+                name: folder / "tests" / f"{name}-{epochs}-{_digest([_images_digest(images), test.tones()])}.csv"
+                for (name, images), test in zip(self._tests.items(), self._settings.tests.values(), strict=True)
+            }
+            if missing := [name for name, path in tables.items() if not path.exists()]:
+                log.info(f"{arm}, seed {seed}, to epoch {epochs}")
+                self._train(arm, folder, training.replace(epochs=epochs, cache=training.cache or self.cache))
+                for name in missing:
+                    write_manifest(self._predict(folder, name, bool(training.folds)), tables[name])
+            yield epochs, tables
+
+    def _train(self, arm: str, folder: Path, training: TrainSettings) -> None:
+        reached = folder / "epochs.json"
+        done = json.loads(reached.read_text("utf-8")) if reached.exists() else 0
+        if done > training.epochs:
+            raise PhototypeError(
+                f"{folder} is past epoch {training.epochs}, so it can't be tested there. Use a new --out."
+            )
+        if done < training.epochs:
+            # The study tests the runs itself, except across folds, where each image has its own model.
+            table = self._table if training.folds else self._table[self._table["split"] != "test"]
+            train(self._with_variants(table, arm), folder, training)
+            write_json(reached, training.epochs)
+
+    def _with_variants(self, table: pd.DataFrame, arm: str) -> pd.DataFrame:
+        if (stylizing := self._settings.stylizing(arm)) is None:
+            return table
+        folder = self._out / "variants" / _digest(stylizing.plain())
+        paths = {name: self._root / path for name in ("references", "weights") if (path := getattr(stylizing, name))}
+        made = stylize(table, folder, stylizing.replace(**paths)).manifest
+        assert made is not None
+        return stack([table, made[is_variant(made)]])
+
+    def _predict(self, folder: Path, name: str, across_folds: bool) -> pd.DataFrame:
+        images, test = self._tests[name], self._settings.tests[name]
+        if across_folds:
+            pooled = read_manifest(folder / "predictions.csv")
+            return pooled[pooled["image"].isin(images["image"]) | pooled["source_image"].isin(images["image"])]
+        predicted = predict_table(load_model(folder, test.device), images, restyle=test.tones())
+        if predicted.errors:
+            raise PhototypeError(f"The test '{name}' has unusable images: {some_of(predicted.errors, 3)}.")
+        return predicted.table
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _images_digest(table: pd.DataFrame) -> str:
+    return _digest(sorted(table["image"].str.rpartition("/")[2] + table["label"] + table["split"]))
