@@ -1,4 +1,4 @@
-"""The model bundle: a folder with `model.json` and `weights.safetensors`. Nothing in it is unpickled."""
+"""The model bundle: a folder with `model.json` and a safetensors file. Nothing in it is unpickled."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from phototype.errors import PhototypeError
 from phototype.files import PathLike, write_file, write_json
 
 FORMAT = 1
-INFO_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+INFO_FILE = "model.json"
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class Bundle:
 
     def save(self, folder: Path) -> Path:
         weights = safetensors.numpy.save({name: np.asarray(value, order="C") for name, value in self.tensors.items()})
-        write_file(folder / WEIGHTS_FILE, weights)
+        digest = hashlib.sha256(weights).hexdigest()
+        # New weights go beside the old and model.json then switches to them, so a kill leaves one whole bundle.
+        current = write_file(folder / _weights_name(digest), weights)
         info = {
             "format": FORMAT,
             "kind": self.kind,
@@ -94,11 +96,13 @@ class Bundle:
             "architecture": self.architecture,
             "threshold": self.threshold,
             "calibration": asdict(self.calibration),
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "weights_sha256": digest,
             "provenance": self.provenance,
             "groups": self.groups,
         }
         write_json(folder / INFO_FILE, info)
+        for stale in set(folder.glob(_weights_name("*"))) - {current}:
+            stale.unlink()
         return folder
 
     @classmethod
@@ -109,7 +113,7 @@ class Bundle:
             info = json.loads((folder / INFO_FILE).read_text("utf-8"))
             if info["format"] > FORMAT:
                 raise PhototypeError(f"{folder} has format {info['format']}, from a newer Phototype. Upgrade.")
-            weights = (folder / WEIGHTS_FILE).read_bytes()
+            weights = (folder / _weights_name(info["weights_sha256"])).read_bytes()
             if hashlib.sha256(weights).hexdigest() != info["weights_sha256"]:
                 raise ValueError("the weights don't match their hash")
             return cls(
@@ -123,6 +127,10 @@ class Bundle:
             )
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise PhototypeError(f"The bundle {folder} is damaged ({error}). Copy it again.") from error
+
+
+def _weights_name(digest: str) -> str:
+    return f"weights-{Path(digest[:12]).name}.safetensors"
 
 
 def find_bundle(path: PathLike) -> Path:

@@ -12,6 +12,9 @@ class PhototypeError(Exception):
 class UnreadableImageError(PhototypeError):
     """One image can't be used. Jobs catch this, so that the other images go on."""
 
+    def naming(self, path: str) -> str:
+        return str(self) if path in str(self) else f"{path}: {self}"
+
 
 def nearest_name(name: str, names: Iterable[str]) -> str:
     """A sentence that suggests the closest of `names`, or else lists them."""

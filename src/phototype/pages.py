@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from phototype import __version__
+from phototype.errors import PhototypeError
 from phototype.files import write_file
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ templates.globals["version"] = __version__
 
 def write_page(path: Path, template: str, /, **context: Any) -> Path:
     return write_file(path, templates.get_template(template).render(context))
+
+
+def refuse_other_report(out: Path) -> None:
+    if (out / "data-card.json").exists():
+        raise PhototypeError(f"{out} holds the report of stylize, which this would overwrite. Choose another --out.")
 
 
 @contextmanager

@@ -191,3 +191,9 @@ def find_column(table: pd.DataFrame, name: str, advice: str = "") -> str:
         if column_key(column) == column_key(name):
             return str(column)
     raise PhototypeError(f"The table has no '{name}' column. {nearest_name(name, table.columns)} {advice}".strip())
+
+
+def refuse_other_table(out: PathLike, column: str) -> None:
+    """A command may replace its own earlier table, known by `column`, and nothing else."""
+    if Path(out).is_dir() or (Path(out).is_file() and Path(out).stat().st_size and column not in read_table(out)):
+        raise PhototypeError(f"{out} exists and is not an earlier output of this command. Choose another --out.")

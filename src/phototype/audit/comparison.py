@@ -10,12 +10,12 @@ import pandas as pd
 from phototype.audit import plots
 from phototype.audit.cases import UNKNOWN, Cases, Predictions, read_cases
 from phototype.audit.paired import paired_figures
-from phototype.audit.reporting import FORMAT, refuse_stylize_folder
+from phototype.audit.reporting import FORMAT
 from phototype.audit.settings import CompareSettings
 from phototype.data.manifest import resolve_paths
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, write_json
-from phototype.pages import write_page
+from phototype.pages import refuse_other_report, write_page
 
 Runs = Predictions | list[Predictions]
 
@@ -71,7 +71,7 @@ def compare(
         "settings": settings.plain(),
     }
     if out is not None:
-        refuse_stylize_folder(Path(out))
+        refuse_other_report(Path(out))
         write_json(Path(out, "report.json"), report)
         write_page(Path(out, "report.html"), "compare.html", report=report, plots=plots)
     return report

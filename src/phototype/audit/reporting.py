@@ -14,10 +14,9 @@ from phototype.audit.metrics import GroupRates
 from phototype.audit.robustness import robustness
 from phototype.audit.settings import AuditSettings
 from phototype.audit.verdict import decide
-from phototype.errors import PhototypeError
 from phototype.files import PathLike, write_json
 from phototype.images import thumbnail
-from phototype.pages import write_page
+from phototype.pages import refuse_other_report, write_page
 
 FORMAT = 1
 
@@ -49,7 +48,7 @@ def audit(
         "made_by": f"Phototype {__version__}",
     }
     if out is not None:
-        refuse_stylize_folder(Path(out))
+        refuse_other_report(Path(out))
         write_json(Path(out, "report.json"), report)
         write_page(
             Path(out, "report.html"),
@@ -59,11 +58,6 @@ def audit(
             picture=lambda path: thumbnail(cases.folder / path, 200),
         )
     return report
-
-
-def refuse_stylize_folder(out: Path) -> None:
-    if (out / "data-card.json").exists():
-        raise PhototypeError(f"{out} holds the report of stylize, which this would overwrite. Choose another --out.")
 
 
 def _rates(cases: Cases, rows: pd.DataFrame) -> GroupRates:

@@ -19,6 +19,8 @@ _COMMANDS = {
     "compare": "Compare two models on the same images, by group.",
     "study": "Train several recipes over several seeds, and compare them by group.",
     "realism": "Measure how far restyled skin is from real dark skin.",
+    "knn": "Fit the KNN lesion classifier, or add cases to it.",
+    "psoriasis": "Fit or evaluate the psoriasis classifier.",
     "export": "Export a trained network to ONNX.",
 }
 

@@ -25,9 +25,8 @@ def run(options: argparse.Namespace) -> int:
     print_scores(result.variants.manifest)
     print_audit(result.run.report)
     status = exit_status(result.variants.errors)
-    print(
-        f"\nThese figures come from {'a small sample' if options.data else 'drawn lesions'}, and only show the workflow. Open:"
-    )
+    source = "a small sample" if options.data else "drawn lesions"
+    print(f"\nThese figures come from {source}, and only show the workflow. Open:")
     for page in (result.variants.out, result.run.out):
         print(f"  {page.resolve() / 'report.html'}")
     return status

@@ -71,3 +71,7 @@ def read_settings(options: argparse.Namespace) -> Any:
     return kind.load(
         options.config, **{name: value for name, value in vars(options).items() if name in kind.model_fields}
     )
+
+
+def add_action(actions: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    return actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)

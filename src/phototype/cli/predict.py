@@ -34,6 +34,7 @@ def run(options: argparse.Namespace) -> int:
                 for name in [row["prediction"]]
             ],
         )
+        print("A rare class is predicted once it is likely for how rare it is, which may be well under 0.5.")
     print(f"Predicted {len(predicted.table):,} rows.")
-    print_paths(predictions=options.out)
+    print_paths(predictions=options.out, **({"page": options.out.with_suffix(".html")} if settings.explain else {}))
     return exit_status(predicted.errors)

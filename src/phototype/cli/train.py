@@ -20,8 +20,10 @@ def run(options: argparse.Namespace) -> int:
     settings = read_settings(options)
     from phototype.workflows import train
 
-    if finished := train(options.data, options.out, settings):
+    finished = train(options.data, options.out, settings)
+    if finished:
         print_run(finished)
+    # Unreadable images stop a run unless it was told to skip them, so they are no failure here.
     return 0
 
 

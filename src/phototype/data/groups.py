@@ -8,9 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
+from phototype.data.duplicates import hash_file, near_pairs
 from phototype.data.manifest import origin
 from phototype.files import sha256
-from phototype.progress import map_ahead
+from phototype.progress import map_ahead, progress_bar
+
+_BY_CONTENT = "image-"
+# More look-alikes than this are a kind of picture, such as a blank frame, and not copies of one.
+_MOST_COPIES = 5
 
 
 @cache
@@ -56,9 +61,44 @@ def complete_groups(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(group=join_groups(groups, names, ham10000_duplicates()))
 
 
+def join_near_duplicates(table: pd.DataFrame) -> pd.DataFrame:
+    """Before a split: give one group to copies of a photograph that has no patient or lesion to keep them together.
+
+    The group is their own names joined by "+", so that a model still knows each of them alone.
+    """
+    loose = table[table["group"].str.fullmatch(_BY_CONTENT + "[0-9a-f]{16}") & (table["split"] == "")]
+    loose = loose.assign(image=origin(loose)).drop_duplicates("group")
+    if len(loose) < 2:
+        return table
+    hashes = progress_bar("Looking for copies", len(loose), map_ahead(hash_file, loose["image"].tolist()))
+    read = {
+        group: bits for bits, group in zip(hashes, loose["group"].tolist(), strict=True) if not isinstance(bits, str)
+    }
+    names, sets = list(read), DisjointSet(read)
+    for first, second, _ in near_pairs(np.array(list(read.values()))):
+        sets.merge(names[first], names[second])
+    joined = {
+        name: "+".join(sorted(copies))
+        for copies in sets.subsets()
+        if 1 < len(copies) <= _MOST_COPIES
+        for name in copies
+    }
+    return table.assign(group=table["group"].map(joined).fillna(table["group"]).astype("str"))
+
+
+def among(groups: pd.Series, others: Iterable[str]) -> pd.Series:
+    """Whether each group is one of `others`, or shares a photograph with one."""
+
+    def names(group: str) -> list[str]:
+        return group.split("+") if group.startswith(_BY_CONTENT) else [group]
+
+    known = {name for group in others for name in names(group)}
+    return groups.isin([group for group in groups.unique() if not known.isdisjoint(names(group))])
+
+
 def _content_names(paths: list[str]) -> list[str]:
     def name_all(some: list[str]) -> list[str]:
-        return [f"image-{sha256(path)[:16]}" if Path(path).is_file() else path for path in some]
+        return [f"{_BY_CONTENT}{sha256(path)[:16]}" if Path(path).is_file() else path for path in some]
 
     chunks = (paths[start : start + 64] for start in range(0, len(paths), 64))
     return [name for names in map_ahead(name_all, chunks) for name in names]

@@ -10,8 +10,9 @@ from phototype import images, tables
 from phototype.data.groups import complete_groups
 from phototype.data.importers import read_folder
 from phototype.data.manifest import is_variant, phototypes, read_manifest, stack, tidy, write_manifest
-from phototype.data.settings import DataSettings
+from phototype.data.settings import DataSettings, ImportSettings
 from phototype.data.splits import assign_splits, refuse_leaks, sample_images
+from phototype.data.tones import estimate_phototypes
 from phototype.errors import PhototypeError, UnreadableImageError, nearest_name, some_of
 from phototype.files import PathLike
 from phototype.progress import map_ahead, progress_bar
@@ -41,11 +42,13 @@ def load_split_data(data: Data, settings: DataSettings) -> pd.DataFrame:
     return sample_images(table, settings).reset_index(drop=True)
 
 
-def import_data(data: Data, out: PathLike, settings: DataSettings | None = None) -> pd.DataFrame:
+def import_data(data: Data, out: PathLike, settings: ImportSettings | None = None) -> pd.DataFrame:
     """Write DATA's manifest to `out`, with groups and a seeded split."""
     if Path(out).exists():
         raise PhototypeError(f"{out} exists, and may hold your edits. Choose another --out, or delete it.")
-    table = load_split_data(data, settings or DataSettings())
+    settings = settings or ImportSettings()
+    table = load_split_data(data, settings)
+    table = estimate_phototypes(table) if settings.estimate_tone else table
     write_manifest(table, out)
     return table
 

@@ -31,3 +31,8 @@ class DataSettings(SelectionSettings):
         if self.val_share + self.test_share >= 1:
             raise ValueError("val_share and test_share must add up to less than 1")
         return self
+
+
+class ImportSettings(DataSettings):
+    estimate_tone: bool = False
+    """Estimate the phototypes that DATA lacks from its images, and mark them as estimated."""

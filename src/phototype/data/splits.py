@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from phototype.data.groups import stems
+from phototype.data.groups import join_near_duplicates, stems
 from phototype.data.labels import is_malignant
 from phototype.data.manifest import is_variant, origin
 from phototype.data.settings import SelectionSettings
@@ -39,6 +39,10 @@ def assign_splits(
 ) -> pd.DataFrame:
     """Fill the `split` column. A group that already has a side keeps it, and a split that leaks is refused."""
     refuse_leaks(table)
+    return _deal(join_near_duplicates(table), val_share, test_share, seed)
+
+
+def _deal(table: pd.DataFrame, val_share: float, test_share: float, seed: int) -> pd.DataFrame:
     given = table[table["split"] != ""].drop_duplicates("group")
     side = dict(zip(given["group"], given["split"], strict=True))
     for groups in _strata(table[~table["group"].isin(given["group"])], seed):
@@ -56,7 +60,7 @@ def carve_validation(table: pd.DataFrame, share: float, seed: int) -> pd.DataFra
     if (table["split"] == "val").any():
         return table
     freed = table.assign(split=table["split"].replace("train", ""))
-    return assign_splits(freed, val_share=share, test_share=0, seed=seed)
+    return _deal(freed, share, 0, seed)
 
 
 def assign_folds(table: pd.DataFrame, folds: int, seed: int) -> pd.Series:

@@ -67,6 +67,12 @@ class Task:
             return table
         return table.assign(label=mapped.astype("str"), original_label=table.get("original_label", labels))
 
+    def refuse_absent_classes(self, training: pd.DataFrame) -> None:
+        if absent := sorted(set(self.classes) - set(training["label"])):
+            raise PhototypeError(
+                f"No training image has the label {some_of(absent)}. Add some, or leave it out with --where."
+            )
+
     def training_rows(self, table: pd.DataFrame) -> pd.DataFrame:
         """`relabel`, without the rows that have no label."""
         labelled = table["label"] != ""

@@ -132,6 +132,10 @@ def _build(architecture: Architecture, classes: int, weights: Path | None, dropo
     else:
         config = timm.get_pretrained_cfg(architecture.name)
         options: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
+        import os
+
+        if os.environ.get("DP"):
+            options["drop_path_rate"] = float(os.environ["DP"])
         if state:
             options["pretrained_cfg_overlay"] = {"state_dict": state}
         network = timm.create_model(architecture.name, bool(state), num_classes=classes, drop_rate=dropout, **options)

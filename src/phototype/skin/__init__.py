@@ -1,1 +1,1 @@
-"""Skin colour: the six phototypes, skin and lesion masks, and the pigment shift (the one user of torch)."""
+"""Skin colour: the six phototypes, skin and lesion masks, the pigment shift and the tone estimate."""

@@ -101,33 +101,37 @@ def find_lesion(pixels: np.ndarray, strictness: float = 1) -> np.ndarray:
     unlike_skin = cv2.GaussianBlur(unlike_skin, (0, 0), side / 160)
 
     # Lesions are photographed near the centre, and vignettes darken the edge.
-    rows, columns = np.mgrid[-1 : 1 : small.shape[0] * 1j, -1 : 1 : small.shape[1] * 1j]
-    radius2 = (rows**2 + columns**2).astype(np.float32)
+    radius2 = np.square(_places(small.shape)).sum(axis=0)
     evidence = np.sqrt(unlike_skin * np.exp(-0.5 * radius2)) * field
     if np.percentile(unlike_skin[field], 99.5) < 0.06:
         return nothing
     levels = cv2.normalize(evidence, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     threshold, _ = cv2.threshold(levels[field], 0, 255, cv2.THRESH_OTSU)
     blobs = cv2.morphologyEx((levels > threshold * strictness).view(np.uint8), cv2.MORPH_OPEN, disc(3))
-    lesion = main_blob(blobs, np.exp(-3 * radius2))
+    lesion = main_blob(blobs)
     if not lesion.any():
         return nothing
     hull = cv2.fillConvexPoly(np.zeros_like(blobs), cv2.convexHull(cv2.findNonZero(lesion.view(np.uint8))), 1)
     return resize(grow(hull.view(bool), side / 100) & field, pixels.shape)
 
 
-def main_blob(blobs: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The connected area with the most `weight`, and any with nearly a third as much."""
+def _places(shape: tuple[int, ...]) -> np.ndarray:
+    """Each pixel's row and column (2 × h × w), from −1 to 1."""
+    return np.array(np.meshgrid(*(np.linspace(-1, 1, side, dtype=np.float32) for side in shape[:2]), indexing="ij"))
+
+
+def main_blob(blobs: np.ndarray) -> np.ndarray:
+    """The connected area with the most pixels near the centre, and any with nearly a third as much."""
     _, parts = cv2.connectedComponents(blobs)
-    totals = np.bincount(parts.ravel(), weight.ravel())
+    totals = np.bincount(parts.ravel(), np.exp(-3 * np.square(_places(blobs.shape)).sum(axis=0)).ravel())
     totals[0] = 0
     return (totals > 0.3 * totals.max())[parts]
 
 
 def _skin_surface(density: np.ndarray, edge: np.ndarray) -> np.ndarray:
     """The skin's colour across the frame: a plane fitted to the edge, leaving out its darker outliers."""
-    rows, columns = np.mgrid[-1 : 1 : edge.shape[0] * 1j, -1 : 1 : edge.shape[1] * 1j]
-    basis = np.stack([np.ones_like(rows), rows, columns], axis=2).astype(np.float32)
+    rows, columns = _places(edge.shape)
+    basis = np.stack([np.ones_like(rows), rows, columns], axis=2)
     places, colours = sample(basis, edge, 600), sample(density, edge, 600)
     plane = np.zeros((3, 3), np.float32)
     plane[0] = np.percentile(colours, 15, axis=0)

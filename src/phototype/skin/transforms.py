@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from albumentations import ImageOnlyTransform
 
-from phototype.skin.pigment import ToneShift
+from phototype.skin.tone_shift import ToneShift
 
 
 class RandomPhototype(ImageOnlyTransform):

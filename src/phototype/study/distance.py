@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from scipy.spatial import distance
 
+from phototype.data.groups import among
 from phototype.data.loading import Data, load_data
 from phototype.data.manifest import is_variant, without_failed_variants
 from phototype.errors import PhototypeError
@@ -32,7 +33,7 @@ def realism(variants: Data, real: Data, settings: RealismSettings | None = None)
     table, dark = without_failed_variants(load_data(variants)), load_data(real, settings.real_where)
     restyled = table[is_variant(table) & table["phototype"].isin(choose_tones(settings.phototypes, PHOTOTYPES))]
     restyled = restyled.sample(frac=1, random_state=settings.seed).drop_duplicates("source_image")
-    dark = dark[~is_variant(dark) & ~dark["group"].isin(restyled["group"])].sample(frac=1, random_state=settings.seed)
+    dark = dark[~is_variant(dark) & ~among(dark["group"], restyled["group"])].sample(frac=1, random_state=settings.seed)
     if dark["label"].isin(restyled["label"]).any():
         dark, restyled = dark[dark["label"].isin(restyled["label"])], restyled[restyled["label"].isin(dark["label"])]
     dark, restyled = dark.drop_duplicates("group").head(settings.limit), restyled.head(settings.limit)

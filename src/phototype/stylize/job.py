@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from phototype.data.groups import join_near_duplicates
 from phototype.data.loading import Data, find_unreadable, load_data
 from phototype.data.manifest import SCORE_COLUMNS, is_variant, read_manifest, stack, write_manifest
 from phototype.data.splits import assign_splits, sample_images
@@ -110,7 +111,7 @@ def _split_sources(data: Data, out: Path, settings: StylizeSettings, references:
             raise PhototypeError(f"{out} holds variants of other images. Choose another --out.")
         # Images added since the last run must not move the others to another side.
         sides = table["image"].map(before.set_index("image")["split"]).fillna("")
-        table["split"] = table["split"].mask(table["split"] == "", sides)
+        table = join_near_duplicates(table).assign(split=table["split"].mask(table["split"] == "", sides))
     table = keep_references_in_training(table, references)
     return assign_splits(table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed)
 

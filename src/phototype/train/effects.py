@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms.v2.functional import jpeg
 
-from phototype.skin.pigment import ToneShift, estimate_skin, linear_to_srgb, shift_linear, srgb_to_linear
+from phototype.skin.tone_shift import ToneShift, estimate_skin, linear_to_srgb, shift_linear, srgb_to_linear
 
 
 class EffectShift(ToneShift):

@@ -156,10 +156,7 @@ def _decode(
         log.warning(
             f"Skipping {some_of(problems)}. Lost by phototype: {some_of((f'{k}: {n}' for k, n in lost.items()), 20)}."
         )
-    if absent := sorted(set(task.classes) - set(rows["train"]["label"])):
-        raise PhototypeError(
-            f"No training image has the label {some_of(absent)}. Add some, or leave it out with --where."
-        )
+    task.refuse_absent_classes(rows["train"])
     if rows["val"].empty:
         raise PhototypeError("No image is left for validation. Each class needs three groups, and --val-share above 0.")
     return rows, lost

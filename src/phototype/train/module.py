@@ -119,6 +119,18 @@ class ClassifierTraining(lightning.LightningModule):
         images = self.augment(batch)
         if "consistency" in self.settings.effects:
             images = torch.cat([images, self.tone_shift.shift(as_batch(batch["pixels"]), torch.rand(len(images)))])
+        if "mixup" in self.settings.effects:
+            share = torch.distributions.Beta(0.3, 0.3).sample((len(images),))
+            t = batch["target"]
+            images = torch.lerp(images.roll(1, 0), images, share.view(-1, 1, 1, 1))
+            with self._autocast():
+                logs = (self.classifier(images).float() + self.score_offsets).log_softmax(1) * self.class_weights
+            loss = (
+                share * functional.nll_loss(logs, t, reduction="none")
+                + (1 - share) * functional.nll_loss(logs, t.roll(1), reduction="none")
+            ).mean()
+            self._loss_sum += loss.detach()
+            return loss
         losses = self._loss(images, batch["target"])
         loss = self._group_dro(losses, batch["tone"]) if self.settings.group_dro else losses.mean()
         self._loss_sum += loss.detach()

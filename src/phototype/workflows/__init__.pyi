@@ -1,3 +1,6 @@
+from .classical import add_to_knn as add_to_knn
+from .classical import fit_knn as fit_knn
+from .classical import fit_psoriasis as fit_psoriasis
 from .demonstration import demo as demo
 from .exporting import export as export
 from .models import load_model as load_model

@@ -12,4 +12,12 @@ def load_model(source: PathLike | Bundle, device: str = "auto") -> Model:
         from phototype.networks.model import NetworkModel
 
         return NetworkModel(bundle, device)
+    if bundle.kind == "knn":
+        from phototype.classical.knn import KnnModel
+
+        return KnnModel(bundle)
+    if bundle.kind == "psoriasis":
+        from phototype.classical.psoriasis import PsoriasisModel
+
+        return PsoriasisModel(bundle)
     raise PhototypeError(f"This Phototype has no models of kind '{bundle.kind}'. Upgrade it.")

@@ -4,21 +4,25 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from phototype.bundles import Model
+from phototype.data.groups import among
 from phototype.data.loading import Data, load_data
 from phototype.data.manifest import CONTROL, is_variant, write_manifest
 from phototype.data.splits import sample_images
+from phototype.data.tones import estimate_phototypes
 from phototype.errors import PhototypeError, UnreadableImageError, some_of
 from phototype.files import PathLike
 from phototype.images import encode_image, read_image, shrink_to
 from phototype.progress import in_batches, log, map_ahead, progress_bar
 from phototype.skin.phototypes import TARGETS
-from phototype.tables import read_table
+from phototype.stylize.sources import Source
+from phototype.tables import refuse_other_table
 from phototype.workflows.models import load_model
 from phototype.workflows.settings import PredictSettings
 
@@ -39,20 +43,25 @@ def predict(
 ) -> Predicted:
     """Predict every image of DATA, labelled or not, and write the table to `out` if given."""
     settings = settings or PredictSettings()
-    if out is not None and (Path(out).is_dir() or (Path(out).exists() and "prediction" not in read_table(out))):
-        raise PhototypeError(
-            f"{out} exists and holds no predictions, so it won't be overwritten. Choose another --out."
-        )
+    if out is not None:
+        refuse_other_table(out, "prediction")
     loaded = load_model(model, settings.device) if isinstance(model, str | os.PathLike) else model
+    if settings.explain and (loaded.bundle.kind != "knn" or out is None):
+        raise PhototypeError("--explain needs a KNN model, and --out to put its page beside.")
     table = sample_images(load_data(data, settings.where), settings)
+    table = estimate_phototypes(table) if settings.estimate_tone else table
     predicted = predict_table(loaded, table, restyle=settings.tones())
     if not (seen := predicted.table.loc[predicted.table["seen_in_training"] == "true", "group"]).empty:
         log.warning(
-            f"{len(seen):,} rows are of groups that the model was trained or calibrated on ({some_of(seen.unique(), 3)}). "
-            "They are marked seen_in_training, and audit leaves them out."
+            f"{len(seen):,} rows are of groups that the model was trained or calibrated on "
+            f"({some_of(seen.unique(), 3)}). They are marked seen_in_training, and audit leaves them out."
         )
     if out is not None:
         write_manifest(predicted.table, out)
+        if settings.explain:
+            from phototype.workflows.explanations import write_explanations
+
+            write_explanations(loaded, predicted.table, Path(out).with_suffix(".html"))
     return predicted
 
 
@@ -87,7 +96,7 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
     if not scores:
         raise PhototypeError(f"No image could be used: {some_of(errors, 3)}.")
     rows = _describe(table, pd.DataFrame(made, columns=["row", "version"]))
-    seen = rows["group"].isin([group for groups in bundle.groups.values() for group in groups])
+    seen = among(rows["group"], chain(*bundle.groups.values()))
     rows["seen_in_training"] = seen.map({True: "true", False: "false"})
     return Predicted(pd.concat([rows, bundle.decide(np.concatenate(scores))], axis=1), errors)
 
@@ -95,17 +104,19 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
 def _prepare(model: Model, path: str, versions: tuple[str, ...]) -> list[np.ndarray] | str:
     try:
         pixels = read_image(path, at_least=model.decode_side)
-        inputs = [model.prepare(pixels)]
+        return [model.prepare(image) for image in chain([pixels], _restyled(pixels, versions[1:], model.decode_side))]
     except UnreadableImageError as error:
-        return str(error) if path in str(error) else f"{path}: {error}"
-    if versions[1:]:
-        from phototype.stylize.sources import Source
+        return error.naming(path)
 
+
+def _restyled(pixels: np.ndarray, versions: tuple[str, ...], least_side: int) -> Iterator[np.ndarray]:
+    if versions:
         # With no mask from the data set, as for any variant that tests a model.
-        source = Source(shrink_to(pixels, max(_RESTYLE_SIDE, model.decode_side)))
-        restyled = (source.pixels if name == CONTROL else source.shifted(TARGETS[name]) for name in versions[1:])
-        inputs += [model.prepare(read_image(io.BytesIO(encode_image(image)))) for image in restyled]
-    return inputs
+        source = Source(shrink_to(pixels, max(_RESTYLE_SIDE, least_side)))
+        for name in versions:
+            yield read_image(
+                io.BytesIO(encode_image(source.pixels if name == CONTROL else source.shifted(TARGETS[name])))
+            )
 
 
 def _describe(table: pd.DataFrame, made: pd.DataFrame) -> pd.DataFrame:

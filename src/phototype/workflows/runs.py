@@ -20,18 +20,20 @@ class Run:
     out: Path
     report: dict[str, Any] | None = None
     """The audit of the test images, if there were any."""
+    errors: list[str] = field(default_factory=list)
+    """The images that could not be used, and why."""
     parts: dict[str, "Run"] = field(default_factory=dict)
     """The run of each label in a one-vs-rest task."""
 
 
 def finish_run(model: Model, table: pd.DataFrame, out: Path, *, restyle: bool = True) -> Run:
     """With `restyle`, test images that have no recorded tone are also tested in the six, beside a control."""
-    test, report = table[table["split"] == "test"], None
+    test, report, errors = table[table["split"] == "test"], None, []
     if without_failed_variants(test).empty:
         log.info("There are no test images, so there is nothing to audit.")
     else:
         tones = PHOTOTYPES if restyle and not (test["phototype_source"] == "recorded").any() else ()
-        predictions = write_manifest(predict_table(model, test, restyle=tones).table, out / "predictions.csv")
-        report = audit(predictions, out)
+        predicted = predict_table(model, test, restyle=tones)
+        report, errors = audit(write_manifest(predicted.table, out / "predictions.csv"), out), predicted.errors
     write_page(out / "model-card.md", "model-card.md", bundle=model.bundle, report=report)
-    return Run(out, report)
+    return Run(out, report, errors)

@@ -9,6 +9,10 @@ class PredictSettings(SelectionSettings):
     """Also predict each photograph in the six phototypes, and as a control with no change of tone."""
     phototypes: tuple[str, ...] = ()
     """With --restyle, only these phototypes."""
+    explain: bool = False
+    """For a KNN model, also write a page with each step's picture, the features and the nearest cases."""
+    estimate_tone: bool = False
+    """Estimate the phototypes that DATA lacks from its images, and mark them as estimated."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where a network runs."""
 

@@ -22,10 +22,9 @@ def fitzpatrick17k(folder: Folder, path: Path) -> pd.DataFrame:
     table = table.rename(columns={"fitzpatrick_scale": "phototype", "fitzpatrick_centaur": "phototype_centaur"})
     if "phototype_centaur" in table:
         table["phototype_centaur"] = phototypes(table["phototype_centaur"])
-    # There are no patient ids, so each image is its own group.
+    # There are no patient ids, and md5hash differs between copies of one photograph, so no group is given.
     return table.drop(columns=["url", "url_alphanum"], errors="ignore").assign(
         image_key=table["md5hash"],
-        group=table["md5hash"],
         malignant=malignancy(table["three_partition_label"], ["malignant"]),
         modality="clinical",
     )

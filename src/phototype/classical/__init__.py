@@ -1,0 +1,6 @@
+"""The KNN lesion classifier and the psoriasis classifier. Nothing here needs torch."""
+
+import lazy_loader
+
+# Names load on first use (see __init__.pyi), so that `--help` stays quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,80 @@
+import argparse
+from pathlib import Path
+
+from phototype.cli.options import DATA_HELP, add_action, add_out, define_command, read_settings
+from phototype.cli.output import exit_status, print_paths, print_table
+from phototype.data.catalogue import COLLECTIONS
+from phototype.data.settings import ImportSettings
+
+_PAIRS_SHOWN = 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+
+    importing = add_action(actions, "import", "Write a data set's manifest, with groups and a seeded split.")
+    importing.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
+    add_out(importing, "file for the manifest", "manifest.csv")
+    define_command(importing, run_import, ImportSettings)
+
+    checking = add_action(
+        actions, "check", "Find unreadable files, duplicates and leaks, within and between data sets."
+    )
+    checking.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
+    checking.add_argument("--out", type=Path, help="file for the table of all duplicate pairs")
+    define_command(checking, run_check)
+
+    downloading = add_action(actions, "download", "Fetch a public data set from its publisher.")
+    names = ", ".join(name for name, collection in COLLECTIONS.items() if collection.files)
+    downloading.add_argument("name", metavar="NAME", help=names)
+    downloading.add_argument("--out", type=Path, help="folder for the data set (default: data/NAME)")
+    define_command(downloading, run_download)
+
+
+def run_import(options: argparse.Namespace) -> int:
+    settings = read_settings(options)
+    from phototype.data import import_data
+
+    table = import_data(options.data, options.out, settings)
+    print_table(
+        ["split", "images", "groups"],
+        [[name, len(rows), rows["group"].nunique()] for name, rows in table.groupby("split")],
+    )
+    print_paths(manifest=options.out)
+    return 0
+
+
+def run_check(options: argparse.Namespace) -> int:
+    from phototype.data import check
+    from phototype.tables import refuse_other_table, write_table
+
+    if options.out:
+        refuse_other_table(options.out, "agreement")
+    result = check(options.data)
+    for source, counts in result.counts.items():
+        print_table(["label", *counts.columns], counts.itertuples(), f"Images by {source} phototype")
+    pairs = result.duplicates
+    if len(pairs):
+        rows = [
+            [Path(first).name, Path(second).name, *rest]
+            for first, second, *rest in pairs.head(_PAIRS_SHOWN).itertuples(index=False)
+        ]
+        print_table(list(pairs.columns), rows, "The closest duplicates")
+    print(
+        f"{result.images:,} images: {len(result.unreadable):,} unreadable, {len(result.leaks):,} leaking groups, "
+        f"{len(pairs):,} duplicate pairs."
+    )
+    if (pairs["across"] == "groups").any():
+        print("A new split could part duplicates that are in different groups. Give each pair one group.")
+    if options.out:
+        print_paths(duplicates=write_table(pairs, options.out))
+    return exit_status(result.problems)
+
+
+def run_download(options: argparse.Namespace) -> int:
+    from phototype.data import download
+
+    out = options.out or Path("data", options.name.lower())
+    errors = download(options.name, out)
+    print_paths(data=out)
+    return exit_status(errors)

@@ -1,0 +1,95 @@
+"""`data download`: a public data set from its publisher. A rerun carries on where it stopped."""
+
+import zipfile
+from pathlib import Path
+
+import httpx
+
+from phototype.data.catalogue import COLLECTIONS, Collection
+from phototype.errors import PhototypeError, nearest_name
+from phototype.files import PathLike
+from phototype.progress import log, map_ahead, progress_bar
+from phototype.tables import read_table
+
+DOWNLOADABLE = tuple(name for name, collection in COLLECTIONS.items() if collection.files)
+
+
+def download(name: str | Collection, out: PathLike) -> list[str]:
+    """Fetch and unpack a data set into `out`. Returns why any single images could not be fetched."""
+    collection, out = name if isinstance(name, Collection) else COLLECTIONS.get(name.lower()), Path(out)
+    if collection is None or not collection.home:
+        raise PhototypeError(f"There is no data set '{name}'. {nearest_name(str(name), DOWNLOADABLE)}")
+    if not collection.files:
+        raise PhototypeError(f"{name} is not openly hosted as one download. Get it through {collection.home}.")
+    log.info(f"Credit: {collection.credit}. See {collection.home}")
+    log.info(f"Licence: {collection.licence}. Using the data binds you to it.")
+    # Compression would make a byte range mean something other than a place in the file.
+    with httpx.Client(follow_redirects=True, timeout=60, headers={"Accept-Encoding": "identity"}) as client:
+        for file, address in collection.files.items():
+            if not _unpacked_marker(out / file).exists():
+                _fetch(client, address, out / file)
+                _unpack(out / file)
+        if not collection.images_at:
+            return []
+        listed = read_table(out / next(iter(collection.files))).filter(regex=r"^image_\d_path$").stack()
+        names = sorted({Path(path).name for path in listed if path})
+
+        def fetch_image(image: str) -> str:
+            try:
+                _fetch(client, f"{collection.images_at}/{image}", out / "images" / image)
+            except PhototypeError as error:
+                return str(error)
+            return ""
+
+        return [error for error in progress_bar("Images", len(names), map_ahead(fetch_image, names)) if error]
+
+
+def _fetch(client: httpx.Client, address: str, path: Path) -> None:
+    if path.exists():
+        return None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    have = partial.stat().st_size if partial.exists() else 0
+    try:
+        with client.stream("GET", address, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+            if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE and have:
+                partial.unlink()
+                return _fetch(client, address, path)
+            response.raise_for_status()
+            resumed = response.status_code == httpx.codes.PARTIAL_CONTENT
+            with (
+                partial.open("ab" if resumed else "wb") as file,
+                progress_bar(path.name, int(response.headers.get("Content-Length", 0)), unit="B") as bar,
+            ):
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+                    bar.update(len(chunk))
+    except httpx.HTTPError as error:
+        reason = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+        raise PhototypeError(f"Fetching {address} failed ({reason}). Run the same command to carry on") from error
+    partial.replace(path)
+    return None
+
+
+def _unpack(path: Path) -> None:
+    """Replace an archive, and any archives in it, with its files."""
+    if path.suffix != ".zip":
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # An archive of loose files gets a folder of its own.
+            folder = path.parent if any("/" in name for name in archive.namelist()) else path.with_suffix("")
+            extracted = [Path(archive.extract(name, folder)) for name in archive.namelist() if "__MACOSX" not in name]
+    except zipfile.BadZipFile as error:
+        path.unlink()
+        raise PhototypeError(
+            f"{path.name} arrived damaged ({error}). Run the same command to fetch it again."
+        ) from error
+    for inner in extracted:
+        _unpack(inner)
+    _unpacked_marker(path).touch()
+    path.unlink()
+
+
+def _unpacked_marker(path: Path) -> Path:
+    return path.with_name(f".{path.name}.unpacked")

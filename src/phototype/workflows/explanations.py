@@ -1,0 +1,42 @@
+"""The KNN model's steps, features and nearest cases, as `predict --explain` and the service show them."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phototype.bundles import Model
+from phototype.classical import knn
+from phototype.images import encode_image, read_image, thumbnail
+from phototype.pages import data_address, write_page
+
+_EXPLAINED = 24
+
+
+def explanation_view(explanation: knn.Explanation, *, with_cases: bool) -> dict[str, Any]:
+    """The arguments of the `explanation` macro."""
+    answer = explanation.answer
+    return {
+        "steps": {
+            name: data_address(encode_image(pixels, quality=85)) for name, pixels in explanation.analysis.steps.items()
+        },
+        "features": explanation.analysis.features,
+        "verdict": f"{answer['prediction']}, with probability {answer['p_' + answer['prediction']]:.0%}",
+        "nearest": [
+            case | {"picture": with_cases and (picture := thumbnail(case["image"], 200)) and data_address(picture)}
+            for case in explanation.nearest
+        ],
+    }
+
+
+def write_explanations(model: Model, predictions: pd.DataFrame, path: Path) -> Path:
+    assert isinstance(model, knn.KnnModel)
+    images = predictions["image"].drop_duplicates()
+    shown = [
+        (
+            Path(image).name,
+            explanation_view(model.explain(read_image(image, at_least=model.decode_side)), with_cases=True),
+        )
+        for image in images.head(_EXPLAINED)
+    ]
+    return write_page(path, "explanations.html", shown=shown, total=len(images))
