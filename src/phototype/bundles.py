@@ -60,6 +60,8 @@ class Bundle:
             "made_by": f"Phototype {__version__}",
             "data": credits(seen.get("collection", [""])),
             "photographs": origin(seen).groupby(seen["split"]).nunique().to_dict(),
+            # A model with no val side was cross-validated on all its rows.
+            "validated_on": recorded_groups(seen[seen["split"] == ("val" if groups["val"] else "train")]),
             "stored_variants": int(is_variant(seen).sum()),
             **provenance,
         }
@@ -127,6 +129,11 @@ class Bundle:
             )
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise PhototypeError(f"The bundle {folder} is damaged ({error}). Copy it again.") from error
+
+
+def recorded_groups(table: pd.DataFrame) -> dict[str, int]:
+    """How many patients or lesions of each recorded phototype a table holds."""
+    return table[table["phototype_source"] == "recorded"].groupby("phototype")["group"].nunique().to_dict()
 
 
 def _weights_name(digest: str) -> str:

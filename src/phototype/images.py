@@ -28,13 +28,13 @@ _SRGB = ImageCms.createProfile("sRGB")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def read_image(source: Source, *, at_least: int | None = None) -> np.ndarray:
+def read_image(source: Source, *, at_least: int | None = None, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """Decode an image upright and in sRGB.
 
     Transparent pixels become black, which nothing in Phototype takes for skin. With `at_least`, a large
     JPEG is decoded at a reduced size whose sides are no shorter than that, which is several times faster.
     """
-    return _decode(source, at_least)[0]
+    return _decode(source, at_least, max_pixels)[0]
 
 
 def read_image_and_mask(image: PathLike, mask: PathLike) -> tuple[np.ndarray, np.ndarray]:
@@ -62,11 +62,11 @@ def read_image_and_mask(image: PathLike, mask: PathLike) -> tuple[np.ndarray, np
     return pixels, inside
 
 
-def _decode(source: Source, at_least: int | None = None) -> tuple[np.ndarray, int]:
+def _decode(source: Source, at_least: int | None = None, max_pixels: int = MAX_PIXELS) -> tuple[np.ndarray, int]:
     name = source if isinstance(source, str | Path) else "The image"
     try:
         with Image.open(source, formats=_DECODERS) as image:
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > max_pixels:
                 raise Image.DecompressionBombError
             if min(image.size) < MIN_SIDE:
                 raise ValueError(f"a side is under {MIN_SIDE} pixels")
@@ -80,7 +80,7 @@ def _decode(source: Source, at_least: int | None = None) -> tuple[np.ndarray, in
     except UnidentifiedImageError:
         raise UnreadableImageError(f"{name} is not a JPEG, PNG, TIFF, BMP or WebP image") from None
     except Image.DecompressionBombError:
-        raise UnreadableImageError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+        raise UnreadableImageError(f"{name} is over the limit of {max_pixels // 10**6} megapixels") from None
     except (OSError, ValueError, SyntaxError, ImageCms.PyCMSError) as error:
         raise UnreadableImageError(f"{name} can't be read: {error}") from error
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from phototype.tables import booleans, choices, find_column, is_blank, read_tabl
 UNKNOWN = "unknown"
 MAX_GROUPS = 100
 
-Predictions = PathLike | pd.DataFrame
+Predictions: TypeAlias = PathLike | pd.DataFrame
 
 _UNIT_COLUMNS = ("group", "patient_id", "lesion_id")
 _KNOWN = (

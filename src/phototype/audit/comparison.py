@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ from phototype.errors import PhototypeError
 from phototype.files import PathLike, write_json
 from phototype.pages import refuse_other_report, write_page
 
-Runs = Predictions | list[Predictions]
+Runs: TypeAlias = Predictions | list[Predictions]
 
 
 def compare(

@@ -45,7 +45,7 @@ def across_groups(rates: GroupRates, groups: dict[str, Any], alpha: float, toler
                 needed[group] = max(needed[group], more)
 
     # One mix of diagnoses for all: the pooled one, over the classes that every group holds.
-    common = rates.holds[compared].all(axis=0)
+    common = np.asarray(rates.holds[compared].all(axis=0))
     mix = rates.recall.images.reshape(rates.holds.shape)[compared].sum(axis=0)[common]
     for group, name in enumerate(rates.names):
         complete = rates.holds[group][common].all()

@@ -1,5 +1,7 @@
 """What was true and what the model said, from whichever columns a table has."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -37,14 +39,15 @@ def read_outcomes(
     answers = set(probabilities) | set(() if predicted is None else predicted.unique())
     name, positives, truly = _positives(table, labels, known, settings)
 
-    score = threshold = None
+    score: Any = None
+    threshold: Any = None
     # The model's own score and threshold hold only for its own idea of positive.
     frozen = "positive_score" in table and (not settings.positive or _only_value(table, "positive_class") == name)
     if settings.score_column or frozen:
         score = _probability(table[find_column(table, settings.score_column or "positive_score")])
         threshold = _probability(table["threshold"]) if "threshold" in table else None
     elif scored := [label for label in probabilities if label in positives]:
-        score = sum(probabilities[label] for label in scored).clip(0, 1)  # type: ignore[union-attr]
+        score = np.clip(sum(probabilities[label] for label in scored), 0, 1)
     if settings.threshold is not None:
         if score is None:
             raise PhototypeError("--threshold needs probabilities. Give p_<class> columns, or --score-column.")

@@ -77,7 +77,7 @@ def _sections(cases: Cases, tolerance: float) -> list[dict[str, Any]]:
     for evidence, modality, rows, rates in parts:
         # The intervals hold at once over all pairs of this kind of evidence, in every modality (Bonferroni).
         pairs = sum(math.comb(len(compared_groups(part[3])), 2) for part in parts if part[0] == evidence)
-        section = {"evidence": evidence, "modality": modality, "groups": (groups := rates.figures())}
+        section: dict[str, Any] = {"evidence": evidence, "modality": modality, "groups": (groups := rates.figures())}
         section |= across_groups(rates, groups, 0.05 / max(1, pairs), tolerance) | {
             "has_dark_skin": bool(rows["dark"].any())
         }

@@ -8,11 +8,11 @@ from phototype.settings import Settings
 class CompareSettings(Settings):
     """How to read a table of predictions."""
 
-    by: tuple[str, ...] = Field(("phototype",), min_length=1)
+    by: tuple[str, ...] = Field(default=("phototype",), min_length=1)
     """The column to group by. Several give every combination."""
     positive: tuple[str, ...] = ()
     """The labels that sensitivity is about (default: the model's own, else the malignant ones)."""
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     """Cut on the positive probability (default: the table's frozen one, else its predictions)."""
     task: Literal["auto", "binary", "multiclass"] = "auto"
     """binary scores positive against negative only; auto does so if the model lacks some of the labels."""
@@ -33,5 +33,5 @@ class CompareSettings(Settings):
 
 
 class AuditSettings(CompareSettings):
-    tolerance: float = Field(0.1, gt=0, lt=1)
+    tolerance: float = Field(default=0.1, gt=0, lt=1)
     """The largest difference in mean recall between two groups that still counts as fair."""

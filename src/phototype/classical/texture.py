@@ -1,6 +1,7 @@
 """Sixty features of grey-level texture, in seven families. Each function takes an 8-bit grey image."""
 
 import math
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,6 +13,9 @@ LEVELS = 32
 _DIRECTIONS = ((0, 1), (1, 1), (1, 0), (1, -1))
 _REACH = 4
 
+# NumPy scalars, which its stubs can't tell from arrays.
+Features = dict[str, Any]
+
 
 def quantise(grey: np.ndarray) -> np.ndarray:
     return grey // (256 // LEVELS)
@@ -21,7 +25,7 @@ def _entropy(shares: np.ndarray) -> float:
     return float(special.entr(shares).sum() / math.log(2))
 
 
-def _ratio(top: float, bottom: float) -> float:
+def _ratio(top: Any, bottom: Any) -> float:
     """0 where there is nothing to divide by, as in a blank image."""
     return top / bottom if abs(bottom) > 1e-12 else 0.0
 
@@ -34,7 +38,7 @@ def _shifted(grey: np.ndarray, down: int, right: int) -> tuple[np.ndarray, np.nd
     ]
 
 
-def co_occurrence(grey: np.ndarray) -> dict[str, float]:
+def co_occurrence(grey: np.ndarray) -> Features:
     """Haralick's features and their usual companions, of one symmetric matrix over four directions."""
     counts = graycomatrix(quantise(grey), [1], np.arange(4) * np.pi / 4, LEVELS).sum(axis=(2, 3))
     p = (counts + counts.T) / (2 * counts.sum())
@@ -90,7 +94,7 @@ def run_length_matrix(levels: np.ndarray) -> np.ndarray:
     return np.bincount(cells, minlength=LEVELS * longest).reshape(LEVELS, longest)
 
 
-def run_length(grey: np.ndarray) -> dict[str, float]:
+def run_length(grey: np.ndarray) -> Features:
     runs = run_length_matrix(quantise(grey))
     p, level, length = runs / runs.sum(), np.arange(1, LEVELS + 1) ** 2.0, np.arange(1, runs.shape[1] + 1) ** 2.0
     by_level, by_length = p.sum(axis=1), p.sum(axis=0)
@@ -110,7 +114,7 @@ def run_length(grey: np.ndarray) -> dict[str, float]:
     }
 
 
-def histogram(grey: np.ndarray) -> dict[str, float]:
+def histogram(grey: np.ndarray) -> Features:
     counts, level = np.bincount(grey.ravel(), minlength=256), np.arange(256)
     p = counts / grey.size
     offset = level - p @ level
@@ -128,14 +132,14 @@ def histogram(grey: np.ndarray) -> dict[str, float]:
     }
 
 
-def invariant_moments(grey: np.ndarray) -> dict[str, float]:
+def invariant_moments(grey: np.ndarray) -> Features:
     """The size of each of Hu's seven moments, on a log scale."""
     sizes = np.log10(np.abs(cv2.HuMoments(cv2.moments(grey)).ravel()) + 1e-40)
     return {f"hu_{number}": size for number, size in enumerate(sizes, 1)}
 
 
-def grey_level_difference(grey: np.ndarray) -> dict[str, float]:
-    counts = sum(np.bincount(cv2.absdiff(*_shifted(grey, *step)).ravel(), minlength=256) for step in _DIRECTIONS)
+def grey_level_difference(grey: np.ndarray) -> Features:
+    counts: Any = sum(np.bincount(cv2.absdiff(*_shifted(grey, *step)).ravel(), minlength=256) for step in _DIRECTIONS)
     p, gap = counts / np.sum(counts), np.arange(256)
     return {
         "mean": p @ gap,
@@ -146,7 +150,7 @@ def grey_level_difference(grey: np.ndarray) -> dict[str, float]:
     }
 
 
-def grey_tone_difference(grey: np.ndarray) -> dict[str, float]:
+def grey_tone_difference(grey: np.ndarray) -> Features:
     """Amadasun and King's features, from each inner pixel's difference to the mean of its eight neighbours."""
     levels = quantise(grey)
     inner = levels[1:-1, 1:-1].ravel()
@@ -166,12 +170,12 @@ def grey_tone_difference(grey: np.ndarray) -> dict[str, float]:
     }
 
 
-def statistical_feature_matrix(grey: np.ndarray) -> dict[str, float]:
+def statistical_feature_matrix(grey: np.ndarray) -> Features:
     """Wu and Chen's features, from the mean absolute difference at each offset of up to four pixels."""
     offsets = [(down, right) for down in range(_REACH + 1) for right in range(-_REACH, _REACH + 1) if down or right > 0]
     unlike = {step: cv2.norm(*(pair := _shifted(grey, *step)), cv2.NORM_L1) / pair[0].size for step in offsets}
     squared = [cv2.norm(*(pair := _shifted(grey, *step)), cv2.NORM_L2SQR) / pair[0].size for step in ((0, 1), (1, 0))]
-    mean, steps = sum(unlike.values()) / len(unlike), np.arange(1, _REACH + 1)
+    mean, steps = sum(unlike.values()) / len(unlike), range(1, _REACH + 1)
     # The Hurst exponent is the slope of log difference against log distance.
     along = np.log([[unlike[0, step] + 1e-3, unlike[step, 0] + 1e-3] for step in steps]).mean(axis=1)
     spread = np.log(steps) - np.log(steps).mean()

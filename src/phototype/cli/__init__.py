@@ -21,6 +21,7 @@ _COMMANDS = {
     "realism": "Measure how far restyled skin is from real dark skin.",
     "knn": "Fit the KNN lesion classifier, or add cases to it.",
     "psoriasis": "Fit or evaluate the psoriasis classifier.",
+    "serve": "Run the self-learning service: an edge node, the cloud, or both.",
     "export": "Export a trained network to ONNX.",
 }
 

@@ -33,7 +33,7 @@ def hash_file(path: str) -> np.ndarray | str:
 
 def near_pairs(hashes: np.ndarray) -> Iterator[tuple[int, int, float]]:
     """Each pair of rows that agree, in some mirror image, with the share of their bits that do."""
-    rows, columns = (1 - 2 * (axis[_KEPT] % 2) for axis in np.indices(_KEPT.shape))
+    rows, columns = (1 - 2 * (places % 2) for places in np.nonzero(_KEPT))
     # Mirroring an image negates its odd frequencies along that axis.
     mirrors = np.array([np.ones_like(rows), rows, columns, rows * columns], np.float32)
     signs, least = hashes.astype(np.float32), (2 * MIN_AGREEMENT - 1) * len(rows)

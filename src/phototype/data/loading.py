@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from phototype.errors import PhototypeError, UnreadableImageError, nearest_name,
 from phototype.files import PathLike
 from phototype.progress import map_ahead, progress_bar
 
-Data = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame]
+Data: TypeAlias = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame]
 
 _INHERITED = ("label", "group", "split", "mask", "modality")
 

@@ -10,20 +10,20 @@ class SelectionSettings(Settings):
 
     where: tuple[str, ...] = ()
     """Keep only matching rows, as in: phototype=I,II modality=clinical"""
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """Use a seeded sample of this many images, with every class in it."""
     sample: Literal["proportional", "equal", "malignancy"] = "proportional"
     """How --limit shares the images out: as the data does, equally by label, or half malignant and half not."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Seed of every random choice."""
 
 
 class DataSettings(SelectionSettings):
     """The selection, and how it is split."""
 
-    val_share: float = Field(0.15, ge=0, lt=1)
+    val_share: float = Field(default=0.15, ge=0, lt=1)
     """Share of groups for validation, where DATA has no split."""
-    test_share: float = Field(0.15, ge=0, lt=1)
+    test_share: float = Field(default=0.15, ge=0, lt=1)
     """Share of groups for testing, where DATA has no split."""
 
     @model_validator(mode="after")

@@ -102,7 +102,7 @@ class Classifier(nn.Module):
             raise PhototypeError(f"--weights {weights} does not fit {architecture.name}. Check --model.") from error
         self.register_buffer("mean", torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.constancy:

@@ -10,7 +10,7 @@ from phototype.networks.devices import pick_device
 from phototype.networks.factory import Architecture, Classifier, as_batch
 from phototype.networks.speed import fold_batch_norms
 
-_FLIPS = {"none": [()], "horizontal": [(), (3,)], "all": [(), (3,), (2,), (2, 3)]}
+_FLIPS: dict[str, list[tuple[int, ...]]] = {"none": [()], "horizontal": [(), (3,)], "all": [(), (3,), (2,), (2, 3)]}
 
 
 def decode_side(size: int) -> int:

@@ -8,6 +8,7 @@ from timm.layers import BatchNormAct2d
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 
 def speed_up_cpu_training(network: nn.Module) -> None:
@@ -70,7 +71,5 @@ class _DepthwiseInBf16(torch.autograd.Function):
         # The input's gradient is a forward convolution with the kernel turned round.
         x_gradient = functional.conv2d(spread, weight.flip(2, 3).to(x.dtype), None, 1, padding, 1, groups)
         dtype = torch.float32 if weight.shape[-1] > 3 else x.dtype
-        weight_gradient = nn.grad.conv2d_weight(
-            x.to(dtype), weight.shape, gradient.to(dtype), stride, padding, 1, groups
-        )
+        weight_gradient = conv2d_weight(x.to(dtype), weight.shape, gradient.to(dtype), stride, padding, 1, groups)
         return x_gradient, weight_gradient.to(weight.dtype), None

@@ -28,7 +28,7 @@ class StudySettings(Settings):
     """Each arm's own settings of `train`. Under `stylize`, an arm may have variants made first."""
     control: str | None = None
     """The arm that the others are compared with."""
-    seeds: tuple[int, ...] = Field((0, 1, 2), min_length=1)
+    seeds: tuple[int, ...] = Field(default=(0, 1, 2), min_length=1)
     read_at: tuple[int, ...] = ()
     """Test each run after these numbers of epochs, and not only at its end."""
     tests: dict[str, TestSetSettings] = Field(default_factory=lambda: {"held-out": TestSetSettings()})
@@ -79,9 +79,9 @@ class RealismSettings(Settings):
     """The variants to measure."""
     model: str = "efficientnet_b0"
     """The pretrained network whose features are compared."""
-    size: int | None = Field(None, ge=32, le=1024)
+    size: int | None = Field(default=None, ge=32, le=1024)
     """Side of its input (default: what its weights were trained at)."""
-    limit: int = Field(500, ge=8, le=3000)
+    limit: int = Field(default=500, ge=8, le=3000)
     """The most images of each kind."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """Seed of every random choice."""

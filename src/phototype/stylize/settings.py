@@ -23,17 +23,17 @@ class StylizeSettings(DataSettings):
     """The network whose features define style."""
     weights: Path | None = None
     """The backbone's weights, if not from the model hub."""
-    size: int = Field(512, ge=64, le=2048)
+    size: int = Field(default=512, ge=64, le=2048)
     """Longer side at which Gatys works. Variants keep their source's size."""
-    steps: int = Field(15, ge=1)
+    steps: int = Field(default=15, ge=1)
     """Optimisation steps for each variant."""
-    alpha: float = Field(1.0, ge=0)
+    alpha: float = Field(default=1.0, ge=0)
     """Weight of the content loss."""
-    beta: float = Field(10.0, ge=0)
+    beta: float = Field(default=10.0, ge=0)
     """Weight of the style loss."""
     optimizer: Literal["sgd", "adam", "lbfgs"] = "sgd"
     """What minimises the loss."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
     """Step size on pixels from 0 to 1 (default: one that suits the optimizer)."""
     recipe: Literal["guided", "paper"] = "guided"
     """paper drops the pigment shift, the masks and the scaling of gradients, and styles to a flat shade."""
@@ -41,7 +41,7 @@ class StylizeSettings(DataSettings):
     """blocks is the paper's SSIM over 8×8 blocks."""
     format: Literal["jpeg", "png"] = "jpeg"
     """File format of the variants."""
-    batch_size: int | None = Field(None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
     """Variants optimised together (default: what fits the memory)."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where Gatys runs."""

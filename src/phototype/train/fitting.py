@@ -213,7 +213,8 @@ class _Loaders(lightning.LightningDataModule):
         rank = Rank(self.trainer.global_rank, self.trainer.world_size)
         batches = Batches(self._draw, self._settings.batch_size, self._settings.seed, rank)
         # On resuming, Lightning starts the loader before it tells the sampler the epoch.
-        batches.set_epoch(len(self.trainer.lightning_module.history))
+        module: Any = self.trainer.lightning_module
+        batches.set_epoch(len(module.history))
         return self._loader(self._images, batches)
 
     def val_dataloader(self) -> DataLoader[Any]:

@@ -15,9 +15,9 @@ class TrainSettings(DataSettings):
     """The labels that count as malignant (default: the data set's own, or mel, bcc and akiec)."""
     positive: tuple[str, ...] = ()
     """The label to detect in a binary task, or the labels that get a one-vs-rest model."""
-    epochs: int = Field(20, ge=1)
+    epochs: int = Field(default=20, ge=1)
     """Passes over the photographs. A rerun with more goes on from the last."""
-    size: int | None = Field(None, ge=32, le=1024)
+    size: int | None = Field(default=None, ge=32, le=1024)
     """Side of the input in pixels (default: what the weights were trained at)."""
     weights: Path | None = None
     """Pretrained weights, if not from the model hub."""
@@ -27,7 +27,7 @@ class TrainSettings(DataSettings):
     """Colour augmentation: the pigment shift, or one of two controls."""
     effects: tuple[str, ...] = ()
     """Candidates."""
-    tone_share: float = Field(0.5, ge=0, le=1)
+    tone_share: float = Field(default=0.5, ge=0, le=1)
     """Share of photographs that are restyled in an epoch."""
     geometry: bool = True
     """Random crops, flips and quarter turns."""
@@ -35,27 +35,27 @@ class TrainSettings(DataSettings):
     """How classes are made to count alike: in the loss, by equal draws, or by equal draws of each in each tone."""
     group_dro: bool = False
     """Give more weight to the recorded phototypes whose loss is highest (group DRO)."""
-    batch_size: int | None = Field(None, ge=2)
+    batch_size: int | None = Field(default=None, ge=2)
     """Images a step on each device (default: 64, or fewer for a small data set)."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
     """AdamW's peak rate (default: one that suits the model)."""
     schedule: Literal["cosine", "constant"] = "cosine"
     """cosine warms up, then decays."""
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     """AdamW's weight decay."""
-    dropout: float = Field(0.3, ge=0, lt=1)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
     """Dropout before the last layers."""
     averaging: bool = True
     """Keep a running average of the weights, and use that."""
     select: Literal["auroc", "balanced_accuracy", "worst_group", "last"] = "auroc"
     """The validation measure that chooses the best epoch and stops early."""
-    patience: int = Field(8, ge=1)
+    patience: int = Field(default=8, ge=1)
     """Stop after this many epochs with no gain."""
     flips: Literal["horizontal", "all", "none"] = "horizontal"
     """Flips that each prediction is averaged over."""
     restyle: bool = True
     """Where no tones are recorded, also validate and test on restyled images."""
-    folds: int | None = Field(None, ge=2)
+    folds: int | None = Field(default=None, ge=2)
     """Cross-validate by group, so that every image is tested once."""
     skip_unreadable: bool = False
     """Leave out missing and broken images, rather than stop."""
@@ -65,9 +65,9 @@ class TrainSettings(DataSettings):
     """Also log to this Weights & Biases project, with sample images."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to train."""
-    devices: int = Field(1, ge=1)
+    devices: int = Field(default=1, ge=1)
     """GPUs or CPU processes to start on this machine. torchrun and srun set it themselves."""
-    workers: int | None = Field(None, ge=0)
+    workers: int | None = Field(default=None, ge=0)
     """Loader processes for each device (default: the spare cores on a GPU machine, else none)."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """auto is bf16 where the hardware has it."""

@@ -1,5 +1,8 @@
 """The KNN model's steps, features and nearest cases, as `predict --explain` and the service show them."""
 
+import io
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +10,14 @@ import pandas as pd
 
 from phototype.bundles import Model
 from phototype.classical import knn
+from phototype.errors import UnreadableImageError
 from phototype.images import encode_image, read_image, thumbnail
 from phototype.pages import data_address, write_page
 
 _EXPLAINED = 24
 
 
-def explanation_view(explanation: knn.Explanation, *, with_cases: bool) -> dict[str, Any]:
+def _view(explanation: knn.Explanation, *, with_cases: bool) -> dict[str, Any]:
     """The arguments of the `explanation` macro."""
     answer = explanation.answer
     return {
@@ -29,13 +33,23 @@ def explanation_view(explanation: knn.Explanation, *, with_cases: bool) -> dict[
     }
 
 
+def explain_photo(models: Iterable[Model], photo: bytes, *, with_cases: bool) -> list[dict[str, Any]]:
+    """A view for each KNN model that finds a lesion in the photo."""
+    views = []
+    for model in models:
+        if isinstance(model, knn.KnnModel):
+            with suppress(UnreadableImageError):
+                views.append(_view(model.explain(read_image(io.BytesIO(photo))), with_cases=with_cases))
+    return views
+
+
 def write_explanations(model: Model, predictions: pd.DataFrame, path: Path) -> Path:
     assert isinstance(model, knn.KnnModel)
     images = predictions["image"].drop_duplicates()
     shown = [
         (
             Path(image).name,
-            explanation_view(model.explain(read_image(image, at_least=model.decode_side)), with_cases=True),
+            _view(model.explain(read_image(image, at_least=model.decode_side)), with_cases=True),
         )
         for image in images.head(_EXPLAINED)
     ]

@@ -71,7 +71,7 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
     # DATA may be an earlier model's predictions, whose columns must not pass for this one's.
     stale = table.filter(regex=f"^(p_.*|{'|'.join(_OUTPUTS)})$") if "prediction" in table else ()
     table = bundle.task.relabel(table.drop(columns=list(stale))).reset_index(drop=True)
-    versions = [(_AS_IS,)] * len(table)
+    versions: list[tuple[str, ...]] = [(_AS_IS,)] * len(table)
     if restyle:
         stored = table["image"].isin(table["source_image"])
         versions = [

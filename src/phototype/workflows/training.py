@@ -56,7 +56,9 @@ def _train_task(table: pd.DataFrame, out: Path, settings: TrainSettings, cache: 
     def train_on(sides: pd.DataFrame, folder: Path) -> Run | None:
         sides = carve_validation(sides, settings.val_share, settings.seed)
         bundle = fit(sides, task, folder, settings, cache)
-        return bundle and finish_run(load_model(bundle, settings.device), sides, folder, restyle=settings.restyle)
+        if bundle is None:
+            return None
+        return finish_run(load_model(bundle, settings.device), sides, folder, restyle=settings.restyle)
 
     if not settings.folds:
         return train_on(table, out)

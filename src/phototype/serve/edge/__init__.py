@@ -1,0 +1,1 @@
+"""The edge node: it answers users by itself, and exchanges cases and models with the cloud."""
