@@ -15,3 +15,5 @@ averaging: false
 geometry: false
 colour: none
 flips: none
+mixup: 0
+drop_path: 0

@@ -16,3 +16,5 @@ geometry: false
 colour: none
 flips: none
 restyle: false
+mixup: 0
+drop_path: 0

@@ -27,7 +27,7 @@ def audit(
     """Audit a table of predictions by group. The result is `report.json`, which `out` gets with its page."""
     settings = settings or AuditSettings()
     cases = read_cases(predictions, settings)
-    sections = _sections(cases, settings.tolerance)
+    sections = audit_sections(cases, settings.tolerance)
     photographs = cases.rows[cases.rows["evidence"] != "synthetic"]
     report = {
         "format": FORMAT,
@@ -68,7 +68,7 @@ def _as_one_group(cases: Cases, rows: pd.DataFrame) -> dict[str, Any]:
     return _rates(cases, rows.assign(group="all")).figures()["all"]
 
 
-def _sections(cases: Cases, tolerance: float) -> list[dict[str, Any]]:
+def audit_sections(cases: Cases, tolerance: float) -> list[dict[str, Any]]:
     parts = [
         (evidence, modality, rows, _rates(cases, rows[~rows["control"]]))
         for evidence, modality, rows in cases.sections()

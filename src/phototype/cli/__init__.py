@@ -41,8 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             importlib.import_module(f"phototype.cli.{name}").configure(command)
     options, unknown = parser.parse_known_args(arguments or ["--help"])
 
-    logger = logging.getLogger("phototype")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger, handler = logging.getLogger("phototype"), logging.StreamHandler()
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         if unknown:
@@ -54,3 +54,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 130
+    finally:
+        logger.removeHandler(handler)

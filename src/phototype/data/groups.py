@@ -83,7 +83,7 @@ def join_near_duplicates(table: pd.DataFrame) -> pd.DataFrame:
         if 1 < len(copies) <= _MOST_COPIES
         for name in copies
     }
-    return table.assign(group=table["group"].map(joined).fillna(table["group"]).astype("str"))
+    return table.assign(group=table["group"].map(lambda group: joined.get(group, group)))
 
 
 def among(groups: pd.Series, others: Iterable[str]) -> pd.Series:

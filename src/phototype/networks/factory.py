@@ -33,6 +33,7 @@ _LEARNING_RATES = {
     "alexnet": 1e-4,
     "vit": 3e-5,
 }
+_WITH_DROP_PATH = ("efficientnet", "tf_efficientnet", "mobilenet", "resnet", "convnext", "vit", "swin")
 _SMALLEST_SIDES = {"alexnet": 63}
 
 
@@ -89,13 +90,18 @@ class Classifier(nn.Module):
     std: Tensor
 
     def __init__(
-        self, architecture: Architecture, classes: int, weights: Path | None = None, dropout: float = 0
+        self,
+        architecture: Architecture,
+        classes: int,
+        weights: Path | None = None,
+        dropout: float = 0,
+        drop_path: float = 0,
     ) -> None:
         """With no `weights` the network is random, for training from scratch or for loading a bundle into."""
         super().__init__()
         self.constancy = architecture.constancy
         try:
-            self.network = _build(architecture, classes, weights, dropout)
+            self.network = _build(architecture, classes, weights, dropout, drop_path)
         except (RuntimeError, KeyError) as error:
             if weights is None:
                 raise
@@ -116,7 +122,9 @@ def as_batch(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def _build(architecture: Architecture, classes: int, weights: Path | None, dropout: float) -> nn.Module:
+def _build(
+    architecture: Architecture, classes: int, weights: Path | None, dropout: float, drop_path: float
+) -> nn.Module:
     state = read_weights(weights) if weights else None
     network: Any
     if architecture.name == "lenet5":
@@ -132,10 +140,8 @@ def _build(architecture: Architecture, classes: int, weights: Path | None, dropo
     else:
         config = timm.get_pretrained_cfg(architecture.name)
         options: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
-        import os
-
-        if os.environ.get("DP"):
-            options["drop_path_rate"] = float(os.environ["DP"])
+        if drop_path and architecture.name.startswith(_WITH_DROP_PATH):
+            options["drop_path_rate"] = drop_path
         if state:
             options["pretrained_cfg_overlay"] = {"state_dict": state}
         network = timm.create_model(architecture.name, bool(state), num_classes=classes, drop_rate=dropout, **options)

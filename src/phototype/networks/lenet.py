@@ -22,3 +22,7 @@ class LeNet5(nn.Sequential):
             nn.ReLU(),
             nn.Linear(84, classes),
         )
+        # With PyTorch's own initial weights the signal fades through five layers, and learning is slow to start.
+        for layer in list(self)[:-1]:
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")

@@ -15,6 +15,8 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def vgg_weights(backbone: str, given: Path | None) -> Path:
+    if given and not given.is_file():
+        raise PhototypeError(f"--weights {given} does not exist. Check the path.")
     return given or hub_weights(f"timm/{backbone}.tv_in1k")
 
 

@@ -1,15 +1,16 @@
 """Gatys style transfer on a batch. Each image is its own problem: none affects another's result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from phototype.errors import PhototypeError
 from phototype.networks.devices import free_memory, uses_bf16
 from phototype.networks.vgg import VggFeatures
+from phototype.stylize.canvas import Canvas, Styled
 from phototype.stylize.losses import GatysLoss, gram_matrix, pixel_shares
 from phototype.stylize.settings import StylizeSettings
 
@@ -18,24 +19,6 @@ _RATES = {"sgd": 0.003, "adam": 0.005, "lbfgs": 1.0}
 _BYTES_PER_PIXEL = 3000
 # Compiling takes about 20 s and saves most of a millisecond a step for each 512² image.
 _STEPS_THAT_REPAY_COMPILING = 30_000
-
-
-@dataclass(frozen=True)
-class Canvas:
-    """One variant to optimise, at the working size."""
-
-    start: np.ndarray
-    guide: np.ndarray
-    """From 0 where the image is held to 1 where it takes the style."""
-    style_grams: list[Tensor]
-
-
-@dataclass(frozen=True)
-class Styled:
-    change: np.ndarray
-    """What to add to the canvas, in 8-bit levels. It is not finite if the optimisation diverged."""
-    style_loss_ratio: float
-    """The style loss at the end over that at the start."""
 
 
 class Gatys:
@@ -80,7 +63,9 @@ class Gatys:
                 results += self._optimise(batch + padding)[: len(batch)]
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
-                    raise
+                    raise PhototypeError(
+                        "The GPU has no memory for even one image. Finished variants are kept: free some, and rerun."
+                    ) from None
                 self.batch_size = max(1, len(batch) // 2)
         return results
 
@@ -92,7 +77,9 @@ class Gatys:
         grams = [torch.stack(layer) for layer in zip(*(canvas.style_grams for canvas in canvases), strict=True)]
         content_shape = (len(start), start.shape[2] // 8, start.shape[3] // 8, 512)
         content_target = start.new_zeros(content_shape, dtype=self.dtype).permute(0, 3, 1, 2)
-        pixels = start.clone().requires_grad_()
+        # L-BFGS flattens its parameters, which channels-last does not allow.
+        layout = torch.contiguous_format if settings.optimizer == "lbfgs" else torch.channels_last
+        pixels = start.clone(memory_format=layout).requires_grad_()
         shape_gradient = _guided_gradient(guide, settings.optimizer) if settings.recipe == "guided" else None
         first_style_loss: list[Tensor] = []
 
@@ -104,7 +91,7 @@ class Gatys:
             if not first_style_loss:
                 first_style_loss.append(style_loss.detach())
                 content_target.copy_(content)
-            pixels.grad = shape_gradient(gradient) if shape_gradient else gradient
+            pixels.grad = (shape_gradient(gradient) if shape_gradient else gradient).contiguous(memory_format=layout)
             return loss.detach()
 
         optimizer = self._optimizer(pixels)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from phototype.data.groups import join_near_duplicates
 from phototype.data.loading import Data, find_unreadable, load_data
@@ -17,15 +16,13 @@ from phototype.data.splits import assign_splits, sample_images
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, fingerprint, sha256
 from phototype.images import find_images
-from phototype.networks.devices import Rank, pick_device
-from phototype.networks.vgg import VggFeatures, vgg_weights
 from phototype.progress import log, progress_bar
-from phototype.stylize.gatys import Gatys
+from phototype.ranks import Rank
 from phototype.stylize.journal import Journal
 from phototype.stylize.pipeline import Pipeline, Task
+from phototype.stylize.references import find_references, keep_references_in_training
 from phototype.stylize.report import write_data_card, write_report
 from phototype.stylize.settings import StylizeSettings
-from phototype.stylize.styles import Styles, find_references, keep_references_in_training
 
 # Settings that a rerun may change: they choose what to make or how fast, or are tracked by their files' hashes.
 _FREE = {
@@ -65,8 +62,13 @@ def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) 
     if problems := find_unreadable([str(path) for path in photographs]):
         raise PhototypeError(f"A reference is unusable: {next(iter(problems.values()))}.")
     sources = _split_sources(data, out, settings, photographs)
-    weights = vgg_weights(settings.backbone, settings.weights) if uses_gatys else None
-    network = VggFeatures.pretrained(settings.backbone, weights) if weights else None
+    weights = None
+    if uses_gatys:
+        # Imported only here, so that the pigment method starts without torch.
+        from phototype.networks.vgg import vgg_weights
+        from phototype.stylize.styles import Styles
+
+        weights = vgg_weights(settings.backbone, settings.weights)
     recipe = {name: value for name, value in settings.plain().items() if name not in _FREE}
     recipe |= {
         "weights_sha256": weights and sha256(weights),
@@ -83,9 +85,8 @@ def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) 
             log.warning(f"Skipping: {problem}.")
         tasks = [task for task in tasks if task.image not in unreadable and task.mask not in unreadable]
 
-        total, styles = sum(len(task.tones) for task in tasks), None
-        if network:
-            styles = Styles(Gatys(network, settings, pick_device(settings.device), total), references)
+        total = sum(len(task.tones) for task in tasks)
+        styles = Styles.load(weights, settings, references, total) if weights and total else None
         pipeline = Pipeline(out, settings, styles, journal.add)
         made = _run(pipeline, tasks, total, journal)
         errors = journal.finish([*unreadable.values(), *pipeline.errors])
@@ -152,8 +153,6 @@ def _run(pipeline: Pipeline, tasks: list[Task], total: int, journal: Journal) ->
         with progress_bar("Restyling", total, unit="variant") as bar:
             for count in pipeline.run(tasks):
                 bar.update(count)
-    except torch.OutOfMemoryError:
-        raise PhototypeError(f"The GPU has no memory for even one image. Free some. {kept}") from None
     except OSError as error:
         raise PhototypeError(f"Writing to {journal.out} failed: {error.strerror}. {kept}") from error
     return journal.added

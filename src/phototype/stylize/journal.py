@@ -12,7 +12,7 @@ import filelock
 
 from phototype.errors import PhototypeError
 from phototype.files import write_json
-from phototype.networks.devices import Rank
+from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from phototype.errors import UnreadableImageError
 from phototype.files import write_file
 from phototype.images import encode_image, read_image
 from phototype.progress import map_ahead
-from phototype.stylize.gatys import Canvas, Styled
+from phototype.stylize.canvas import Canvas, Styled
 from phototype.stylize.scores import Scorer
 from phototype.stylize.settings import StylizeSettings
 from phototype.stylize.sources import Source
-from phototype.stylize.styles import Styles
+
+if TYPE_CHECKING:
+    from phototype.stylize.styles import Styles
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Pipeline:
         self,
         out: Path,
         settings: StylizeSettings,
-        styles: Styles | None,
+        styles: "Styles | None",
         record: Callable[[dict[str, Any]], None],
     ) -> None:
         """With no `styles`, a variant is the pigment shift alone. `record` gets each finished variant."""
@@ -85,7 +87,7 @@ class Pipeline:
         starts = {tone: source.shifted(self._tones[tone], canvas) if guided else canvas for tone in task.tones}
         return _Prepared(task, source, scorer, starts, guide)
 
-    def _optimise(self, sources: Iterable[_Prepared], styles: Styles) -> Iterator[tuple[_Prepared, str, Styled]]:
+    def _optimise(self, sources: Iterable[_Prepared], styles: "Styles") -> Iterator[tuple[_Prepared, str, Styled]]:
         waiting: dict[tuple[int, ...], list[tuple[_Prepared, str, Canvas]]] = defaultdict(list)
 
         def run(shape: tuple[int, ...]) -> Iterator[tuple[_Prepared, str, Styled]]:

@@ -21,11 +21,12 @@ from phototype.data.manifest import without_failed_variants
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError, some_of
 from phototype.files import sha256, write_json
-from phototype.networks.devices import Rank, pick_device, uses_bf16
+from phototype.networks.devices import pick_device, uses_bf16
 from phototype.networks.factory import Architecture, Classifier, as_batch
 from phototype.networks.model import FlipAveraged, inference_batch_size
 from phototype.networks.speed import speed_up_cpu_training
 from phototype.progress import log, usable_cores
+from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
 from phototype.train.cache import ImageCache
 from phototype.train.datasets import TrainingImages, ValidationImages, validation_rows
@@ -68,7 +69,7 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     architecture = replace(architecture, constancy="constancy" in settings.effects)
     device = pick_device(settings.device)
     torch.manual_seed(settings.seed)
-    classifier = Classifier(architecture, len(task.classes), weights, settings.dropout)
+    classifier = Classifier(architecture, len(task.classes), weights, settings.dropout, settings.drop_path)
     if device.type == "cpu":
         speed_up_cpu_training(classifier)
 
@@ -206,6 +207,8 @@ class _Loaders(lightning.LightningDataModule):
             num_workers=workers,
             pin_memory=on_gpu,
             persistent_workers=workers > 0,
+            # Its own, so that starting the loader draws nothing from the stream that a resume must repeat.
+            generator=torch.Generator(),
         )
 
     def train_dataloader(self) -> DataLoader[Any]:

@@ -92,14 +92,14 @@ class ClassifierTraining(lightning.LightningModule):
     def _losses(self, images: Tensor, targets: Tensor) -> Tensor:
         with self._autocast():
             scores = self.classifier(images).float()
-        extra = 0
         if len(scores) > len(targets):
             a, b = scores.log_softmax(1).chunk(2)
             extra = ((a.exp() - b.exp()) * (a - b)).sum(1) / 2
-            both = functional.cross_entropy(scores + self.score_offsets, targets.repeat(2), reduction="none")
-            return both.view(2, -1).mean(0) * self.class_weights[targets] + extra
-        losses = functional.cross_entropy(scores + self.score_offsets, targets, reduction="none")
-        return losses * self.class_weights[targets]
+            both = functional.cross_entropy(
+                scores + self.score_offsets, targets.repeat(2, 1), self.class_weights, reduction="none"
+            )
+            return both.view(2, -1).mean(0) + extra
+        return functional.cross_entropy(scores + self.score_offsets, targets, self.class_weights, reduction="none")
 
     def _group_dro(self, losses: Tensor, tones: Tensor) -> Tensor:
         """Sagawa et al.'s online form: each tone's weight grows with how far its loss is above the rest."""
@@ -119,19 +119,15 @@ class ClassifierTraining(lightning.LightningModule):
         images = self.augment(batch)
         if "consistency" in self.settings.effects:
             images = torch.cat([images, self.tone_shift.shift(as_batch(batch["pixels"]), torch.rand(len(images)))])
-        if "mixup" in self.settings.effects:
-            share = torch.distributions.Beta(0.3, 0.3).sample((len(images),))
-            t = batch["target"]
-            images = torch.lerp(images.roll(1, 0), images, share.view(-1, 1, 1, 1))
-            with self._autocast():
-                logs = (self.classifier(images).float() + self.score_offsets).log_softmax(1) * self.class_weights
-            loss = (
-                share * functional.nll_loss(logs, t, reduction="none")
-                + (1 - share) * functional.nll_loss(logs, t.roll(1), reduction="none")
-            ).mean()
-            self._loss_sum += loss.detach()
-            return loss
-        losses = self._loss(images, batch["target"])
+        targets = functional.one_hot(batch["target"], len(self.class_weights)).float()
+        if self.settings.mixup and not self.settings.group_dro:
+            spread = targets.new_full((len(targets), 1), self.settings.mixup)
+            share = torch.distributions.Beta(spread, spread, validate_args=False).sample()
+            images, targets = (
+                images.lerp(images.roll(1, 0), share[..., None, None]),
+                targets.lerp(targets.roll(1, 0), share),
+            )
+        losses = self._loss(images, targets)
         loss = self._group_dro(losses, batch["tone"]) if self.settings.group_dro else losses.mean()
         self._loss_sum += loss.detach()
         return loss

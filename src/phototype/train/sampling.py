@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from phototype.data.manifest import is_variant, origin
-from phototype.networks.devices import Rank
+from phototype.ranks import Rank
 
 # Six phototypes, the 15 bands between two of them, and none.
 TONE_CODES = 22

@@ -1,0 +1,120 @@
+"""stylize beside its baselines: the Gatys step, files to files, the pigment method, and memory."""
+
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import command, in_own_process, parse, seconds, versus
+from safetensors.torch import save_file
+from torch.nn import functional
+from torchvision.models import vgg
+
+from phototype.data import load_data
+from phototype.images import encode_image, read_image, read_image_and_mask
+from phototype.networks.devices import pick_device
+from phototype.networks.vgg import VggFeatures
+from phototype.progress import map_ahead
+from phototype.skin.phototypes import TARGETS
+from phototype.skin.regions import find_regions
+from phototype.stylize import StylizeSettings, stylize
+from phototype.stylize.canvas import Canvas
+from phototype.stylize.gatys import Gatys
+from phototype.stylize.scores import Scorer
+
+GPU = torch.cuda.is_available()
+STEPS = 15 if GPU else 5
+
+
+def seeded_vgg19():
+    """Speed does not depend on the weights' values."""
+    torch.manual_seed(0)
+    layers = vgg.make_layers(vgg.cfgs["E"])[:30].requires_grad_(False)
+    for weight in (layer.weight for layer in layers if isinstance(layer, torch.nn.Conv2d)):
+        torch.nn.init.kaiming_normal_(weight)
+    return layers
+
+
+def plain_step_seconds():
+    """The usual loop: fp32, one image, targets computed once, and no layer past relu5_1."""
+    layers = seeded_vgg19().to("cuda" if GPU else "cpu")
+
+    def measure(image):
+        found = [image]
+        for layer in layers:
+            found.append(layer(found[-1]))
+        flat = [found[place + 1][0].flatten(1) for place in (1, 6, 11, 20, 29)]
+        return found[23], [rows @ rows.T / rows.shape[1] for rows in flat]
+
+    pixels, style = torch.rand(2, 1, 3, 512, 512, device=layers[0].weight.device)
+    content_target, style_targets = measure(pixels)[0], measure(style)[1]
+    optimizer = torch.optim.SGD([pixels := pixels.clone().requires_grad_()], 1e-9)
+
+    def step():
+        content, grams = measure(pixels)
+        loss = functional.mse_loss(content, content_target) + sum(map(functional.mse_loss, grams, style_targets))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    step()
+    return seconds(step, STEPS)
+
+
+def tuned_step_seconds(weights, **values):
+    """A whole run over its steps, so it includes the final measuring pass and the copies to and from the device."""
+    settings = StylizeSettings(steps=STEPS, **values)
+    gatys = Gatys(VggFeatures.pretrained("vgg19", weights), settings, pick_device(), variants=60_090)
+    start, style = np.random.default_rng(0).integers(0, 256, (2, 512, 512, 3), np.uint8)
+    guide = np.ones((512, 512), np.float32)
+    batch = [Canvas(start, guide, gatys.style_grams(style, guide))] * gatys.batch_size
+    gatys.run(batch)
+    return seconds(lambda: gatys.run(batch)) / STEPS / len(batch)
+
+
+def decode_score_encode(row):
+    pixels, mask = read_image_and_mask(row.image, row.mask)
+    scorer = Scorer(pixels, find_regions(pixels, mask))
+    return [scorer.score(read_image(io.BytesIO(encode_image(pixels))), target) for target in TARGETS.values()]
+
+
+def main(scratch):
+    options = parse(__doc__, "step", "files", "pigment", "memory")
+    full_size, weights = options.data / "ham10000_full_size", scratch / "vgg19.safetensors"
+    full_size = full_size if full_size.is_dir() else options.data / "ham10000"
+    save_file(seeded_vgg19().state_dict(prefix="features."), weights)
+    print(torch.cuda.get_device_name() if GPU else "No GPU")
+    if "step" in options.only:
+        # In a process of its own, so that it gains nothing from our allocator's settings.
+        plain = 1000 * float(in_own_process(__file__, "plain")[2][-1])
+        for precision in ("auto", "fp32"):
+            tuned = 1000 * tuned_step_seconds(weights, precision=precision)
+            versus(f"Gatys step, VGG19, 512², precision {precision}", tuned, plain, "ms", "plain fp32 loop")
+    if "files" in options.only:
+        settings, made = StylizeSettings(weights=weights, limit=1000 if GPU else 1), []
+        taken = seconds(lambda: made.append(stylize(full_size, scratch / "gatys", settings).made))
+        print(f"Files to files, VGG19, default settings: {made[0] / taken:.2f} variants a second ({made[0]} variants)")
+    if "pigment" in options.only:
+        rows, settings = list(load_data(full_size).head(70).itertuples()), StylizeSettings(method="pigment", limit=70)
+        outs = (scratch / f"pigment-{number}" for number in range(3))
+        ours = seconds(lambda: stylize(full_size, next(outs), settings), 3)
+        floor = seconds(lambda: list(map_ahead(decode_score_encode, rows)), 3)
+        print(
+            f"Pigment, 420 variants and the report: {ours:.2f} s; decode, score and encode {floor:.2f} s; {ours / floor:.2f}×"
+        )
+    if "memory" in options.only:
+        for count in (100, 10_000):
+            arguments = ("--method", "pigment", "--limit", count, "--out", scratch / str(count))
+            taken, peak = command("stylize", options.data / "ham10000", *arguments)
+            print(f"Pigment, {count:,} images: {taken:.0f} s, peak {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["plain"]:
+        print(plain_step_seconds())
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            main(Path(folder))

@@ -1,0 +1,66 @@
+"""A whole epoch of B0 at batch 64, and `predict`, beside a stock script; and memory as the data set grows."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+from common import command, in_own_process, parse, seconds, versus
+
+from phototype.bundles import Bundle
+from phototype.data import DataSettings
+from phototype.data.loading import load_split_data
+from phototype.train import TrainSettings
+from phototype.workflows import load_model, predict, train
+
+
+def speed(options, scratch):
+    table = load_split_data(options.data / "ham10000", DataSettings(limit=options.images + 14))
+    table = table.assign(split=(table.groupby("label").cumcount() == 1).map({True: "val", False: "train"}))
+    images = table[table["split"] == "train"].head(options.images)
+    images.to_csv(scratch / "stock.csv")
+    printed = in_own_process(Path(__file__).with_name("stock_training.py"), scratch / "stock.csv", options.size)[2]
+    stock_training, *stock_predicting = map(float, printed[-3:])
+
+    # On a GPU, a run of the usual length would compile. The first epoch, which holds that, is not timed.
+    compiles = "always" if torch.cuda.is_available() else "auto"
+    settings = TrainSettings(
+        size=options.size, epochs=3, batch_size=64, pretrained=False, restyle=False, compile=compiles
+    )
+    train(pd.concat([images, table[table["split"] == "val"]]), scratch / "run", settings)
+    ours = len(images) / pd.read_csv(scratch / "run" / "metrics.csv")["train_seconds"].iloc[-1]
+    versus(f"Training at {options.size} px", ours, stock_training, "images/s", "stock", higher_is_better=True)
+
+    bundle = Bundle.load(scratch / "run")
+    for flips, stock in zip(("none", "horizontal"), stock_predicting, strict=True):
+        model = load_model(replace(bundle, preprocessing=bundle.preprocessing | {"flips": flips}))
+        ours = len(images) / seconds(lambda model=model: predict(model, images.assign(group="new")))
+        versus(f"Predicting with flips: {flips}", ours, stock, "images/s", "stock", higher_is_better=True)
+
+
+def memory(options, scratch):
+    for count in (1000, 10_000):
+        arguments = (
+            "--model",
+            "lenet5",
+            "--size",
+            128,
+            "--epochs",
+            1,
+            "--batch-size",
+            64,
+            "--no-restyle",
+            "--limit",
+            count,
+        )
+        peak = command("train", options.data / "ham10000", *arguments, "--out", scratch / str(count))[1]
+        print(f"Training LeNet-5 at 128 px on {count:,} images: peak {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    arguments = parse(__doc__, "speed", "memory", size=224, images=9984 if torch.cuda.is_available() else 192)
+    with tempfile.TemporaryDirectory() as folder:
+        for part in (speed, memory):
+            if part.__name__ in arguments.only:
+                part(arguments, Path(folder))

@@ -1,0 +1,67 @@
+"""The user's photographs of real skin: which tone each serves, and keeping them out of any test."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from phototype.data.groups import stems
+from phototype.errors import PhototypeError
+from phototype.files import fingerprint, sha256
+from phototype.images import find_images
+from phototype.skin.phototypes import members, parse_phototype
+
+# Shorter file names and ids, such as "1", would match by accident.
+_MIN_ID_LENGTH = 6
+
+
+def find_references(folder: Path | None, tones: Iterable[str]) -> dict[str, list[Path]]:
+    """Each tone's photographs: those in its subfolder, else those in no phototype's subfolder."""
+    if folder is None:
+        return {}
+    files = [folder] if folder.is_file() else find_images(folder)
+
+    def owners(path: Path) -> tuple[str, ...]:
+        name = path.relative_to(folder).parts[0] if folder in path.parent.parents else ""
+        return (name,) if name in tones else members(parse_phototype(name) or "")
+
+    references = {}
+    for tone in tones:
+        references[tone] = [path for path in files if tone in owners(path)] or [
+            path for path in files if not owners(path)
+        ]
+        if not references[tone]:
+            raise PhototypeError(
+                f"--references {folder} has no image for {tone}. Add some there or in a subfolder named {tone}."
+            )
+    return references
+
+
+def keep_references_in_training(table: pd.DataFrame, references: Iterable[Path]) -> pd.DataFrame:
+    """Put each lesion that a reference shows on the training side, or refuse if it is already held out.
+
+    A reference shows a lesion if it is a copy of one of its images, or has its image's or group's id in its name.
+    """
+    references = set(references)
+    if not references:
+        return table
+    names, sizes = stems(table["image"]), table["image"].map(lambda path: fingerprint(path).partition(":")[0])
+    for reference in sorted(references):
+        edges = [
+            0,
+            *(place for gap in re.finditer(r"[\W_]", reference.stem) for place in gap.span()),
+            len(reference.stem),
+        ]
+        ids = {reference.stem[start:end] for start in edges for end in edges if end - start >= _MIN_ID_LENGTH}
+        alike = table.loc[sizes == str(reference.stat().st_size), "image"]
+        copies = [path for path in alike if sha256(path) == sha256(reference)]
+        groups = table.loc[names.isin(ids) | table["group"].isin(ids) | table["image"].isin(copies), "group"]
+        shown = table["group"].isin(groups)
+        if not (held_out := table[shown & table["split"].isin(["val", "test"])]).empty:
+            raise PhototypeError(
+                f"The reference {reference.name} shows {held_out['group'].iloc[0]}, which is in the "
+                f"{held_out['split'].iloc[0]} split. Take references from training images only."
+            )
+        table = table.assign(split=table["split"].mask(shown, "train"))
+    return table

@@ -1,0 +1,80 @@
+import os
+
+# Tests run two at a time, and must need no network.
+os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", WANDB_MODE="offline")
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from phototype.cli import main
+from phototype.skin.drawn import draw_lesion
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def run(capsys):
+    """The real command line. It checks the exit status, and returns all that was printed."""
+
+    def command(*arguments, status=0):
+        capsys.readouterr()
+        result = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert result == status, printed
+        return printed
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("PHOTOTYPE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (folder / "ham10000").is_dir():
+        pytest.skip("Real data can't be committed. Set PHOTOTYPE_TEST_DATA to a folder that holds it.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lesion():
+    pixels, mask = draw_lesion(np.random.default_rng(1), True, (150, 200))
+    return SimpleNamespace(pixels=pixels, mask=mask)
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """The manifest of 48 drawn lesions, half benign and half malignant, with masks."""
+    from phototype.workflows.demonstration import draw_data_set
+
+    return draw_data_set(tmp_path_factory.mktemp("drawn"), 48, shape=(72, 96))
+
+
+@pytest.fixture(scope="session")
+def vgg_weights(tmp_path_factory):
+    """Seeded weights in torchvision's layout, for each backbone."""
+    import torch
+    from safetensors.torch import save_file
+    from torchvision.models import vgg
+
+    files = {}
+    for name, layout in (("vgg16", "D"), ("vgg19", "E")):
+        torch.manual_seed(0)
+        features = vgg.make_layers(vgg.cfgs[layout])
+        for layer in features:
+            if isinstance(layer, torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(layer.weight)
+        files[name] = tmp_path_factory.mktemp("weights") / f"{name}.safetensors"
+        save_file(features.state_dict(prefix="features."), files[name])
+    return files
+
+
+@pytest.fixture(scope="session")
+def trained(drawn, tmp_path_factory):
+    """A finished LeNet-5 run on the drawn lesions."""
+    out = tmp_path_factory.mktemp("runs") / "lesions"
+    assert main(["train", str(drawn), "--model", "lenet5", "--epochs", "3", "--out", str(out)]) == 0
+    return out

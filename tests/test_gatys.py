@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import load_file
+from torch.nn import functional
+
+from phototype.networks.vgg import VggFeatures
+from phototype.skin.phototypes import TARGETS
+from phototype.stylize import StylizeSettings
+from phototype.stylize.canvas import Canvas
+from phototype.stylize.gatys import Gatys
+from phototype.stylize.losses import gram_matrix, pixel_shares
+from phototype.stylize.sources import Source
+from phototype.stylize.styles import Styles
+
+
+@pytest.fixture
+def engine(vgg_weights, lesion):
+    """A function from settings to the optimiser and a canvas for each of three tones."""
+
+    def build(**values):
+        settings = StylizeSettings(**{"size": 64, "steps": 4, "precision": "fp32", "batch_size": 3} | values)
+        network = VggFeatures.pretrained(settings.backbone, vgg_weights[settings.backbone])
+        gatys, source = Gatys(network, settings, torch.device("cpu"), 3), Source(lesion.pixels, lesion.mask)
+        (start, guide), styles = source.canvas(settings), Styles(gatys, {})
+        return gatys, [
+            Canvas(source.shifted(TARGETS[tone], start), guide, styles.grams(tone, None)) for tone in ("I", "IV", "VI")
+        ]
+
+    return build
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_gram_matrix_of_half_precision_features_is_finite(dtype):
+    gram = gram_matrix(torch.full((2, 8, 64, 64), 30, dtype=dtype))
+    assert gram.dtype == torch.float32
+    assert torch.equal(gram, torch.full((2, 8, 8), 900.0))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "layout", "styles", "content"),
+    [("vgg19", "E", (1, 6, 11, 20, 29), 22), ("vgg16", "D", (1, 6, 11, 18, 25), 20)],
+)
+def test_the_tuned_loop_matches_a_plain_fp32_loop(engine, vgg_weights, backbone, layout, styles, content):
+    gatys, (canvas, *_) = engine(backbone=backbone, recipe="paper", learning_rate=0.02, alpha=3)
+    layers = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs[layout])
+    layers.load_state_dict(
+        {name.removeprefix("features."): value for name, value in load_file(vgg_weights[backbone]).items()}
+    )
+
+    def features(image):
+        found = [torchvision.transforms.functional.normalize(image, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+        for layer in layers:
+            found.append(layer(found[-1]))
+        return found[1:]
+
+    start = torch.from_numpy(canvas.start).permute(2, 0, 1) / 255
+    pixels, target = start.clone().requires_grad_(), features(start)[content].detach()
+    optimizer = torch.optim.SGD([pixels], 0.02)
+    for _ in range(4):
+        found = features(pixels)
+        grams = [(flat := found[layer].flatten(1)) @ flat.T / flat.shape[1] for layer in styles]
+        style_loss = sum(map(functional.mse_loss, grams, canvas.style_grams))
+        optimizer.zero_grad()
+        (3 * functional.mse_loss(found[content], target) + 10 * style_loss).backward()
+        optimizer.step()
+    expected = 255 * (pixels.detach().clamp(0, 1) - start).permute(1, 2, 0).numpy()
+    assert np.abs(expected).max() > 1
+    assert np.abs(gatys.run([canvas])[0].change - expected).mean() < 0.01 * np.abs(expected).mean()
+
+
+def test_the_masked_gram_matrix_and_its_gradient():
+    features, guide = torch.randn(2, 4, 16, 16, requires_grad=True), torch.rand(2, 1, 16, 16)
+    expected = torch.einsum("nahw,nbhw->nab", features * guide, features) / guide.sum((2, 3))[..., None]
+    gram, pull = gram_matrix(features, pixel_shares(guide)[0]), torch.randn(2, 4, 4)
+    torch.testing.assert_close(gram, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(value, features, pull)[0] for value in (gram, expected)))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "lbfgs"])
+def test_style_loss_falls_the_lesion_is_held_and_the_batch_makes_no_difference(engine, optimizer):
+    gatys, (light, middle, dark) = engine(optimizer=optimizer)
+    alone = gatys.run([dark])[0]
+    assert alone.style_loss_ratio < 0.95
+    assert not alone.change[dark.guide == 0].any()
+    for other in (gatys.run([light, dark])[1], gatys.run([dark, middle, light])[0]):
+        assert np.abs(other.change - alone.change).mean() < 0.02
+
+
+def test_bf16_is_close_to_fp32(engine):
+    (full, canvases), (half, half_canvases) = engine(), engine(precision="bf16")
+    error = np.square(full.run(canvases[2:])[0].change - half.run(half_canvases[2:])[0].change).mean()
+    assert 10 * np.log10(255**2 / error) > 42
+
+
+def test_the_compiled_step_is_one_graph_for_any_batch(engine, monkeypatch):
+    graphs = []
+    compile_for_real = torch.compile
+    monkeypatch.setattr(
+        torch,
+        "compile",
+        lambda model, **options: compile_for_real(
+            model, backend=lambda graph, _: graphs.append(graph) or graph, **options
+        ),
+    )
+    (eager, canvases), (compiled, _) = engine(), engine(compile="always")
+    compiled.run(canvases)
+    assert np.abs(compiled.run(canvases[:1])[0].change - eager.run(canvases[:1])[0].change).mean() < 0.02
+    assert len(graphs) == 1
+
+
+def test_a_batch_that_runs_out_of_memory_is_split(engine, monkeypatch):
+    gatys, canvases = engine()
+    optimise = gatys._optimise
+
+    def tight(batch):
+        if len(batch) > 1:
+            raise torch.OutOfMemoryError
+        return optimise(batch)
+
+    monkeypatch.setattr(gatys, "_optimise", tight)
+    assert (len(gatys.run(canvases)), gatys.batch_size) == (3, 1)
