@@ -35,9 +35,9 @@ def seconds(work, repeats=1):
 
 
 def in_own_process(*arguments):
-    """Run Python with these arguments. Returns its seconds, its peak memory in MB, and what it printed."""
+    """Run Python with these arguments. Returns its seconds, its peak memory in MB, and its output and errors."""
     started = time.perf_counter()
-    # Through a small shell, since a forked child starts with its parent's peak on record.
+    # Through a small parent, since a forked child starts with its parent's peak on record.
     report = "import resource, subprocess, sys; status = subprocess.call([sys.executable, *sys.argv[1:]]); "
     report += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
     done = subprocess.run(
@@ -46,7 +46,7 @@ def in_own_process(*arguments):
     if done.returncode not in (0, 1) or "Traceback" in done.stderr:
         raise RuntimeError(done.stderr[-2000:])
     *printed, peak = done.stdout.splitlines()
-    return time.perf_counter() - started, int(peak) / 1024, printed
+    return time.perf_counter() - started, int(peak) / 1024, printed, done.stderr
 
 
 def command(*arguments):

@@ -52,7 +52,8 @@ def main(scratch):
                 computation, transmission, rest = trials.mean(axis=0)
                 print(
                     f"{name}, {kind} ({len(photo) / 1000:,.0f} kB): computation {computation:.0f} ms, transmission "
-                    f"{transmission:,.0f} ms, other {rest:.0f} ms; in all {trials.sum(1).mean():,.0f} ± {trials.sum(1).std():.0f} ms"
+                    f"{transmission:,.0f} ms, other {rest:.0f} ms; "
+                    f"in all {trials.sum(1).mean():,.0f} ± {trials.sum(1).std():.0f} ms"
                 )
             if name == "alexnet":
                 end = time.monotonic() + options.seconds
@@ -67,7 +68,8 @@ def main(scratch):
                     waits = np.concatenate(list(pool.map(keep_sending, users)))
                 # `send` raises on any error, so reaching this line means that there was none.
                 print(
-                    f"{CLIENTS} clients for {options.seconds} s: {len(waits):,} reports, no error, median wait {np.median(waits):.0f} ms"
+                    f"{CLIENTS} clients for {options.seconds} s: {len(waits):,} reports, no error, "
+                    f"median wait {np.median(waits):.0f} ms"
                 )
 
 

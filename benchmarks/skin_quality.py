@@ -40,6 +40,7 @@ if __name__ == "__main__":
         truth, guess = (rows["phototype"].map(PHOTOTYPES.index) for rows in (recorded, estimated))
         print(
             f"{name}, {len(truth):,} images: same type {np.mean(truth == guess):.0%}, within one "
-            f"{np.mean(abs(truth - guess) <= 1):.0%}, weighted kappa {cohen_kappa_score(truth, guess, weights='quadratic'):.2f}, "
+            f"{np.mean(abs(truth - guess) <= 1):.0%}, "
+            f"weighted kappa {cohen_kappa_score(truth, guess, weights='quadratic'):.2f}, "
             f"flagged unreliable {np.mean(estimated['ita_reliable'] == 'false'):.0%}"
         )

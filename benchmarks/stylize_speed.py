@@ -103,7 +103,8 @@ def main(scratch):
         ours = seconds(lambda: stylize(full_size, next(outs), settings), 3)
         floor = seconds(lambda: list(map_ahead(decode_score_encode, rows)), 3)
         print(
-            f"Pigment, 420 variants and the report: {ours:.2f} s; decode, score and encode {floor:.2f} s; {ours / floor:.2f}×"
+            f"Pigment, 420 variants and the report: {ours:.2f} s; "
+            f"decode, score and encode {floor:.2f} s; {ours / floor:.2f}×"
         )
     if "memory" in options.only:
         for count in (100, 10_000):

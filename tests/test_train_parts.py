@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from phototype.calibration import Calibration, fit_threshold
+from phototype.calibration import Calibration
 from phototype.data import load_data
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
@@ -144,7 +144,9 @@ def test_calibration_recovers_the_temperature_and_the_threshold_balances():
     calibration = Calibration.fit(scores, targets)
     probabilities = calibration.probabilities(scores)
     assert (calibration.temperature, probabilities[:, 1].mean()) == pytest.approx((3, 0.2), rel=0.05)
-    assert fit_threshold(probabilities, targets, [1]) == pytest.approx(0.2, abs=0.03)
+    flagged = probabilities[:, 1] >= calibration.threshold([1])
+    # The best cut is at 0, which leaves Φ(1) of each class on its right side.
+    assert (flagged[targets == 1].mean(), 1 - flagged[targets == 0].mean()) == pytest.approx((0.841, 0.841), abs=0.015)
 
 
 @pytest.mark.parametrize(

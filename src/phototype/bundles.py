@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from phototype import __version__
-from phototype.calibration import Calibration, fit_threshold
+from phototype.calibration import Calibration
 from phototype.data.catalogue import credits
 from phototype.data.manifest import is_variant, origin
 from phototype.data.tasks import Task
@@ -52,9 +52,8 @@ class Bundle:
         provenance: dict[str, Any],
     ) -> "Bundle":
         """Bundle a fitted model. `held_out` is its scores and the true classes; `seen` is its train and val rows."""
-        scores, targets = held_out
-        calibration = Calibration.fit(scores, targets)
-        threshold = fit_threshold(calibration.probabilities(scores), targets, task.positive_classes)
+        calibration = Calibration.fit(*held_out)
+        threshold = calibration.threshold(task.positive_classes)
         groups = {split: sorted(set(seen.loc[seen["split"] == split, "group"])) for split in ("train", "val")}
         provenance = {
             "made_by": f"Phototype {__version__}",

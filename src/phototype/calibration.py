@@ -35,20 +35,9 @@ class Calibration:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return special.softmax(scores.astype(float) / self.temperature + self.bias, axis=1)
 
+    def threshold(self, positive_classes: Sequence[int]) -> float | None:
+        """The cut on the positive classes' summed probability that gives the best balanced accuracy.
 
-def fit_threshold(probabilities: np.ndarray, targets: np.ndarray, positive_classes: Sequence[int]) -> float | None:
-    """The cut on the positive classes' summed probability with the best balanced accuracy."""
-    if not positive_classes:
-        return None
-    positive = np.isin(targets, positive_classes)
-    if positive.all() or not positive.any():
-        return 0.5
-    odds = special.logit(probabilities[:, positive_classes].sum(axis=1).clip(1e-6, 1 - 1e-6))
-    # Softened hits keep the cut from chasing single cases, and put it mid-way across a clean gap.
-    softness = max(0.15 * odds.std(), 1e-6)
-
-    def balanced_accuracy(cut: float) -> float:
-        above = special.expit((odds - cut) / softness)
-        return float(above[positive].mean() - above[~positive].mean())
-
-    return round(float(special.expit(max(np.linspace(odds.min(), odds.max(), 201), key=balanced_accuracy))), 6)
+        For calibrated probabilities that is the prevalence. Searching the ROC curve for it chases single cases.
+        """
+        return round(sum(self.prevalence[place] for place in positive_classes), 6) if positive_classes else None

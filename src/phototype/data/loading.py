@@ -104,10 +104,11 @@ def select(table: pd.DataFrame, where: Sequence[str]) -> pd.DataFrame:
             raise PhototypeError(f"'{piece}' is no condition. Write column=value, as in phototype=V,VI.")
         conditions[-1][1].append(value.strip())
     for name, values in conditions:
+        negated, name = name.endswith("!"), name.removesuffix("!")
         column, wanted = table[tables.find_column(table, name)], pd.Series(values, name=name)
         if column.name == "phototype":
             wanted = phototypes(wanted, keep_other=True)
-        matches = column.str.casefold().isin(wanted.str.casefold())
+        matches = tables.whole_numbers(column).str.lower().isin(tables.whole_numbers(wanted).str.lower()) ^ negated
         if not matches.any():
             raise PhototypeError(f"No row has {name}={','.join(values)}. {nearest_name(values[0], column.unique())}")
         if "source_image" in table and "image" in table and column.name != "phototype_source":

@@ -9,7 +9,7 @@ class SelectionSettings(Settings):
     """Which of DATA's images a command uses."""
 
     where: tuple[str, ...] = ()
-    """Keep only matching rows, as in: phototype=I,II modality=clinical"""
+    """Keep only matching rows, as in: phototype=I,II label!=df"""
     limit: int | None = Field(default=None, ge=1)
     """Use a seeded sample of this many images, with every class in it."""
     sample: Literal["proportional", "equal", "malignancy"] = "proportional"

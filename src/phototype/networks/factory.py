@@ -110,9 +110,15 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
         self.to(memory_format=torch.channels_last)
 
+    def head(self) -> nn.Module:
+        """The last layer, which is new."""
+        network: Any = self.network
+        return network.get_classifier() if hasattr(network, "get_classifier") else list(network.modules())[-1]
+
     def forward(self, images: Tensor) -> Tensor:
         if self.constancy:
-            light = images.float().pow(6).mean((2, 3), keepdim=True).pow(1 / 6) + 1e-4
+            # Finlayson and Trezzi take the light's colour to be each channel's 6-norm.
+            light = images.pow(6).mean((2, 3), keepdim=True).pow(1 / 6) + 1e-4
             images = (images * light.mean(1, keepdim=True) / light).clamp(0, 1)
         return self.network((images - self.mean) / self.std)
 

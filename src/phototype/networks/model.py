@@ -35,13 +35,8 @@ class NetworkModel:
     def __init__(self, bundle: Bundle, device: str = "auto") -> None:
         self.bundle, self.device, preprocessing = bundle, pick_device(device), bundle.preprocessing
         self.size, self.decode_side = preprocessing["size"], decode_side(preprocessing["size"])
-        architecture = Architecture(
-            bundle.architecture["name"],
-            self.size,
-            preprocessing["mean"],
-            preprocessing["std"],
-            preprocessing.get("constancy", False),
-        )
+        inputs = {name: value for name, value in preprocessing.items() if name != "flips"}
+        architecture = Architecture(bundle.architecture["name"], **inputs)
         classifier = Classifier(architecture, len(bundle.task.classes))
         classifier.load_state_dict({name: torch.from_numpy(value) for name, value in bundle.tensors.items()})
         self.network = FlipAveraged(classifier, preprocessing["flips"]).to(self.device)

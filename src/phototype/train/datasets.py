@@ -31,10 +31,8 @@ class TrainingImages(Dataset[Batch]):
                 albumentations.RandomResizedCrop((size, size), (0.4, 1)),
                 albumentations.SquareSymmetry(),
             ]
-        if settings.colour == "jitter" or "jitter" in settings.effects:
+        if settings.colour == "jitter":
             steps.append(albumentations.ColorJitter((0.6, 1.4), (0.6, 1.4), (0.6, 1.4), (-0.05, 0.05), p=0.8))
-        if "grey" in settings.effects:
-            steps.append(albumentations.ToGray(p=0.25))
         self._transform = albumentations.Compose(steps)
 
     def __getitem__(self, index: Any) -> Batch:

@@ -60,13 +60,12 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
 
     The bundle is saved in `out/model`. Ranks other than the first return None.
     """
-    architecture = Architecture.named(settings.model, settings.size)
+    architecture = replace(Architecture.named(settings.model, settings.size), constancy=settings.constancy)
     weights = settings.weights or (architecture.pretrained_weights() if settings.pretrained else None)
     if settings.pretrained and weights is None:
         log.info("LeNet-5 has no pretrained weights, so it starts from random ones.")
     if (settings.group_dro or settings.balance == "phototype") and not (table["phototype_source"] == "recorded").any():
         raise PhototypeError("--group-dro and --balance phototype need recorded phototypes, and the data has none.")
-    architecture = replace(architecture, constancy="constancy" in settings.effects)
     device = pick_device(settings.device)
     torch.manual_seed(settings.seed)
     classifier = Classifier(architecture, len(task.classes), weights, settings.dropout, settings.drop_path)

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from phototype.errors import PhototypeError
 from phototype.networks.factory import Classifier, as_batch
+from phototype.skin.tone_shift import ToneShift
 from phototype.train.datasets import Batch
-from phototype.train.effects import EffectShift
 from phototype.train.sampling import TONE_CODES
 from phototype.train.settings import TrainSettings
 from phototype.train.validation import validation_figures
 
 _WARM_UP_SHARE = 0.05
+_HEAD_RATE = 1e-3
 _DRO_STEP = 0.01
 
 
@@ -41,9 +41,7 @@ class ClassifierTraining(lightning.LightningModule):
         super().__init__()
         self.classifier, self.settings, self.validation = classifier, settings, validation
         self.averaged = copy.deepcopy(classifier).requires_grad_(False) if settings.averaging else classifier
-        self.tone_shift = EffectShift(
-            settings.tone_share, tuple(e for e in settings.effects if e in ("camera", "lesion"))
-        )
+        self.tone_shift = ToneShift(settings.tone_share)
         self.register_buffer("tone_scores", torch.zeros(TONE_CODES))
         # Half of the imbalance is undone by weights and half by offsetting the scores (logit adjustment).
         # Weights alone would let a few rare images dominate a batch.
@@ -60,12 +58,16 @@ class ClassifierTraining(lightning.LightningModule):
         self._validated: list[tuple[Tensor, Tensor]] = []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        parameters = list(self.classifier.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
-            {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0},
+        rate, head = self.settings.learning_rate or 0, set(self.classifier.head().parameters())
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for parameter in self.classifier.parameters():
+            # The new layer has nothing to forget, and learns too slowly at a transformer's rate.
+            peak = max(rate, _HEAD_RATE) if parameter in head and self.settings.schedule == "cosine" else rate
+            groups.setdefault((peak, self.settings.weight_decay * (parameter.ndim > 1)), []).append(parameter)
+        options = [
+            {"params": members, "peak": peak, "weight_decay": decay} for (peak, decay), members in groups.items()
         ]
-        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
+        return torch.optim.AdamW(options, fused=True)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.settings.precision == "bf16")
@@ -87,19 +89,18 @@ class ClassifierTraining(lightning.LightningModule):
             min(done / _WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2) if self.settings.schedule == "cosine" else 1
         )
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = factor * (self.settings.learning_rate or 0)
+            group["lr"] = factor * group["peak"]
 
     def _losses(self, images: Tensor, targets: Tensor) -> Tensor:
+        """Each image's loss, from its soft target. With `consistency`, `images` holds two views of the batch."""
         with self._autocast():
-            scores = self.classifier(images).float()
-        if len(scores) > len(targets):
-            a, b = scores.log_softmax(1).chunk(2)
-            extra = ((a.exp() - b.exp()) * (a - b)).sum(1) / 2
-            both = functional.cross_entropy(
-                scores + self.score_offsets, targets.repeat(2, 1), self.class_weights, reduction="none"
-            )
-            return both.view(2, -1).mean(0) + extra
-        return functional.cross_entropy(scores + self.score_offsets, targets, self.class_weights, reduction="none")
+            scores = self.classifier(images).float().view(-1, *targets.shape)
+        losses = -((scores + self.score_offsets).log_softmax(2) * targets * self.class_weights).sum(2).mean(0)
+        if self.settings.consistency:
+            first, second = scores.log_softmax(2)
+            symmetric_kl = ((first.exp() - second.exp()) * (first - second)).sum(1) / 2
+            losses = losses + self.settings.consistency * symmetric_kl
+        return losses
 
     def _group_dro(self, losses: Tensor, tones: Tensor) -> Tensor:
         """Sagawa et al.'s online form: each tone's weight grows with how far its loss is above the rest."""
@@ -116,18 +117,17 @@ class ClassifierTraining(lightning.LightningModule):
         return self.tone_shift(images, batch["original"]) if self.settings.colour == "tone" else images
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        images = self.augment(batch)
-        if "consistency" in self.settings.effects:
-            images = torch.cat([images, self.tone_shift.shift(as_batch(batch["pixels"]), torch.rand(len(images)))])
-        targets = functional.one_hot(batch["target"], len(self.class_weights)).float()
+        views = [self.augment(batch)]
+        targets = (batch["target"][:, None] == torch.arange(len(self.class_weights), device=self.device)).float()
+        if self.settings.consistency:
+            tones = torch.rand(len(targets), device=self.device)
+            views.append(self.tone_shift.shift(as_batch(batch["pixels"]), tones))
         if self.settings.mixup and not self.settings.group_dro:
             spread = targets.new_full((len(targets), 1), self.settings.mixup)
             share = torch.distributions.Beta(spread, spread, validate_args=False).sample()
-            images, targets = (
-                images.lerp(images.roll(1, 0), share[..., None, None]),
-                targets.lerp(targets.roll(1, 0), share),
-            )
-        losses = self._loss(images, targets)
+            views = [view.lerp(view.roll(1, 0), share[..., None, None]) for view in views]
+            targets = targets.lerp(targets.roll(1, 0), share)
+        losses = self._loss(torch.cat(views).contiguous(memory_format=torch.channels_last), targets)
         loss = self._group_dro(losses, batch["tone"]) if self.settings.group_dro else losses.mean()
         self._loss_sum += loss.detach()
         return loss

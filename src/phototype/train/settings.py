@@ -25,8 +25,10 @@ class TrainSettings(DataSettings):
     """--no-pretrained starts from random weights."""
     colour: Literal["tone", "jitter", "none"] = "tone"
     """Colour augmentation: the pigment shift, or one of two controls."""
-    effects: tuple[str, ...] = ()
-    """Candidates."""
+    consistency: float = Field(default=0, ge=0)
+    """Weight of a loss that asks for one answer in two tones of an image. It doubles the work of a step."""
+    constancy: bool = False
+    """Remove each image's colour cast (shades of grey), in training and in prediction."""
     tone_share: float = Field(default=0.5, ge=0, le=1)
     """Share of photographs that are restyled in an epoch."""
     geometry: bool = True
