@@ -14,7 +14,7 @@ from phototype.files import write_file
 from phototype.images import encode_image, read_image_and_mask, resize
 from phototype.skin.regions import find_regions
 
-SIDE, EACH, FROM_ONE_IMAGE = 64, 270, 5
+SIDE, EACH, FROM_ONE_IMAGE = 64, 270, 6
 
 
 def write_patches(data, out):

@@ -16,9 +16,10 @@ from phototype.workflows import load_model, predict, train
 
 
 def speed(options, scratch):
-    table = load_split_data(options.data / "ham10000", DataSettings(limit=options.images + 14))
-    table = table.assign(split=(table.groupby("label").cumcount() == 1).map({True: "val", False: "train"}))
-    images = table[table["split"] == "train"].head(options.images)
+    table = load_split_data(options.data / "ham10000", DataSettings(limit=options.images + 7))
+    table = table.assign(split="train")
+    table.loc[table.index[table["label"] == "nv"][:7], "split"] = "val"
+    images = table[table["split"] == "train"]
     images.to_csv(scratch / "stock.csv")
     printed = in_own_process(Path(__file__).with_name("stock_training.py"), scratch / "stock.csv", options.size)[2]
     stock_training, *stock_predicting = map(float, printed[-3:])

@@ -7,8 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
+from PIL import Image
 
 from phototype.cli import main
 from phototype.skin.drawn import draw_lesion
@@ -78,3 +80,48 @@ def trained(drawn, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "lesions"
     assert main(["train", str(drawn), "--model", "lenet5", "--epochs", "3", "--out", str(out)]) == 0
     return out
+
+
+def draw(path, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(draw_lesion(np.random.default_rng(seed), seed % 2 == 0, (48, 64))[0]).save(path)
+
+
+@pytest.fixture(scope="session")
+def public_sets(tmp_path_factory):
+    """Drawn images in the layouts of the data sets that the presets and the docs name."""
+    root, labels = tmp_path_factory.mktemp("data"), ["mel", "nv"] * 24
+    tones, lesions = [n // 2 % 6 + 1 for n in range(48)], [f"IL_{n}" for n in range(48)]
+    tables = {
+        "ham10000/HAM10000_metadata.csv": {
+            "lesion_id": lesions,
+            "image_id": [f"ham10000{n}" for n in range(48)],
+            "dx": labels,
+        },
+        "fitzpatrick17k/fitzpatrick17k.csv": {
+            "md5hash": [f"fitzpatrick17k{n}" for n in range(48)],
+            "label": labels,
+            "fitzpatrick_scale": tones,
+            "fitzpatrick_centaur": tones[::-1],
+            "three_partition_label": ["malignant", "benign"] * 24,
+        },
+        "milk10k/MILK10k_Training_Metadata.csv": {
+            "lesion_id": [f"M{name}" for name in lesions],
+            "isic_id": [f"milk10k{n}" for n in range(48)],
+            "image_type": "dermoscopic",
+            "skin_tone_class": [tone - 1 for tone in tones],
+        },
+        "milk10k/MILK10k_Training_GroundTruth.csv": {
+            "lesion_id": [f"M{name}" for name in lesions],
+            "MEL": [1, 0] * 24,
+            "NV": [0, 1] * 24,
+        },
+    }
+    for number, name in enumerate(("ham10000", "fitzpatrick17k", "milk10k")):
+        for n in range(48):
+            draw(root / name / f"{name}{n}.jpg", 100 * number + n)
+    for name, columns in tables.items():
+        pd.DataFrame(columns).to_csv(root / name, index=False)
+    for n in range(20):
+        draw(root / "faces" / ("acne", "blackheads", "clean", "dark_circles", "spots")[n % 5] / f"{n}.jpg", 1000 + n)
+    return root

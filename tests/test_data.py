@@ -98,6 +98,11 @@ def test_a_manifest_as_windows_saves_it(tmp_path):
     ]
 
 
+def test_a_manifest_with_no_rows_says_so(run, tmp_path):
+    (tmp_path / "m.csv").write_text("image,label,phototype,split\n")
+    assert "lists no images" in run("data", "check", tmp_path / "m.csv", status=2)
+
+
 def test_class_folders_with_splits_masks_and_patients(tmp_path):
     names = [
         f"{split}/{label}/{split}{n}/1.jpg" for split in ("train", "Test") for label in ("a", "b") for n in range(3)

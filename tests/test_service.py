@@ -1,9 +1,11 @@
 """Both roles in one process, with the network between them under the tests' control."""
 
 import io
+import json
 import re
 import sqlite3
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -265,6 +267,30 @@ def test_versions_are_swapped_rolled_back_and_refused_when_corrupt(service, trai
         "2",
         2,
     )
+
+
+@pytest.mark.parametrize("safe", [True, False])
+def test_enough_new_cases_start_a_job_whose_result_decides_the_version(service, trained, drawn, monkeypatch, safe):
+    lessons = []
+
+    def job(command, **_):
+        folder, result = Path(command[-1]), {"figures": {}}
+        if (folder / "lessons.csv").exists():
+            lessons.append(len(list(folder.glob("photos/*.jpg"))))
+            replace(Bundle.load(trained), threshold=0.2).save(folder / "candidate")
+            result["comparison"] = {"safe": safe, "groups": {}}
+        (folder / "result.json").write_text(json.dumps(result))
+        return SimpleNamespace(poll=lambda: 0)
+
+    monkeypatch.setattr("subprocess.Popen", job)
+    s = service(holdout=drawn, retrain_after=2, keep_share=1)
+    ann = s.user()
+    for _ in range(3):
+        s.send(ann, share=True)
+        s.sync.exchange()
+        for _ in range(3):
+            s.cloud.learning.step()
+    assert (lessons, s.node.models.serving["lesions"].version) == ([2], "2" if safe else "1")
 
 
 def test_a_version_is_safe_only_if_every_phototype_is_shown_not_to_lose():

@@ -38,6 +38,12 @@ def test_tables_as_people_save_them(tmp_path, saved):
     assert numbers(table["score"]).tolist() == [0.5, 0.25]
 
 
+@pytest.mark.parametrize("name", ["滨冀光皑", "Нуви", "µé"])
+def test_a_little_utf_8_is_never_taken_for_another_encoding(tmp_path, name):
+    (tmp_path / "t.csv").write_text(CLEAN.replace("José", name), "utf-8")
+    assert read_table(tmp_path / "t.csv")["image"].iloc[0] == f"{name}.jpg"
+
+
 def test_excel_with_a_title_and_long_ids(tmp_path):
     rows = [["Cases", None], [None, None], ["Image", "case_id"], ["a.jpg", "-1000600354148496558"]]
     pd.DataFrame(rows).to_excel(tmp_path / "t.xlsx", header=False, index=False)

@@ -141,6 +141,7 @@ def test_calibration_recovers_the_temperature_and_the_threshold_balances():
     targets = (rng.random(20_000) < 0.2).astype(int)
     # With classes at ±1 and unit noise, the true log odds are 2x plus the prior's.
     scores = np.c_[np.zeros(20_000), 6 * (2 * targets - 1 + rng.normal(size=20_000))]
+    scores[np.flatnonzero(targets == 0)[:5], 1] = 1e4
     calibration = Calibration.fit(scores, targets)
     probabilities = calibration.probabilities(scores)
     assert (calibration.temperature, probabilities[:, 1].mean()) == pytest.approx((3, 0.2), rel=0.05)

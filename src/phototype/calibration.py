@@ -25,9 +25,10 @@ class Calibration:
         start = np.r_[0, np.log(prevalence)]
 
         def loss(values: np.ndarray) -> float:
-            logs = special.log_softmax(scores / np.exp(values[0]) + values[1:], axis=1)
-            # A weak pull towards no change keeps a tiny or perfectly separated set from running away.
-            return float(np.square(values - start).sum() - logs[np.arange(len(targets)), targets].sum())
+            chances = special.softmax(scores / np.exp(values[0]) + values[1:], axis=1)[np.arange(len(targets)), targets]
+            # The floor keeps one wildly wrong score from flattening every probability, and a weak pull towards
+            # no change keeps a tiny or perfectly separated set from running away.
+            return float(np.square(values - start).sum() - np.log(chances + 1e-4).sum())
 
         values = minimize(loss, start, method="L-BFGS-B").x
         return cls(float(np.exp(values[0])), tuple(values[1:].tolist()), tuple(prevalence.tolist()))

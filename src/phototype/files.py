@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from phototype.errors import PhototypeError
-
 PathLike = str | os.PathLike[str]
 
 
@@ -38,15 +36,10 @@ def write_json(path: Path, content: Any) -> Path:
 
 def read_text(path: Path) -> str:
     """The text of a file in any encoding that editors and spreadsheets save."""
-    import charset_normalizer
+    from bs4 import UnicodeDammit
 
-    # Without the short list, a table with a few accents is taken for a Baltic or Asian code page.
-    match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1.0
-    ).best()
-    if match is None:
-        raise PhototypeError(f"{path} is not a text file. Save it as UTF-8.")
-    return str(match)
+    # A byte-order mark, then UTF-8, then Windows' Western code page. Guessing by statistics misreads short tables.
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def sha256(path: PathLike) -> str:

@@ -87,9 +87,9 @@ class Settings(BaseModel):
         paths = {name: str(value.resolve()) for name, value in self if isinstance(value, Path)}
         return self.model_dump(mode="json") | paths
 
-    def save(self, folder: Path) -> Path:
-        """Write `settings.yaml`, which `--config` reads back."""
-        return write_file(folder / "settings.yaml", yaml.safe_dump(self.plain(), sort_keys=False))
+    def save(self, folder: Path, prefix: str = "") -> Path:
+        """Write `settings.yaml`, which `--config` reads back. A prefix keeps it apart in a shared folder."""
+        return write_file(folder / f"{prefix}settings.yaml", yaml.safe_dump(self.plain(), sort_keys=False))
 
 
 def _setting_name(typed: object) -> str:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,7 @@ from phototype.files import PathLike, atomic_path, read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 1_000_000_000
+MAX_EXCEL_BYTES = 200_000_000
 MAX_ROWS = 5_000_000
 
 _TOP_LINES = 60
@@ -69,11 +71,17 @@ def _read_cells(path: Path) -> pd.DataFrame:
         raise PhototypeError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise PhototypeError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a table. Split it.")
-    options = {"header": None, "dtype": str, "na_filter": False, "nrows": MAX_ROWS + 2}
+    options = {"header": None, "dtype": str, "na_filter": False}
     try:
         if path.suffix.lower() == ".xlsx":
+            with zipfile.ZipFile(path) as book:
+                if sum(part.file_size for part in book.infolist()) > MAX_EXCEL_BYTES:
+                    raise PhototypeError(f"{path} unpacks to over {MAX_EXCEL_BYTES // 10**6} MB. Save it as CSV.")
             cells = pd.read_excel(path, engine="openpyxl", **options)
         else:
+            with path.open("rb") as file:
+                if sum(block.count(b"\n") for block in iter(lambda: file.read(2**20), b"")) > MAX_ROWS + 1:
+                    raise PhototypeError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
             content = read_text(path).encode()
             top = b"\n".join(content[:200_000].splitlines()[:_TOP_LINES]).decode(errors="ignore")
             dialect = clevercsv.Detector().detect(top, delimiters=[",", ";", "\t", "|"])
@@ -87,10 +95,8 @@ def _read_cells(path: Path) -> pd.DataFrame:
                 skipinitialspace=True,
                 **options,
             )
-    except (ValueError, csv.Error, clevercsv.Error, zipfile.BadZipFile) as error:
+    except (ValueError, KeyError, csv.Error, clevercsv.Error, zipfile.BadZipFile) as error:
         raise PhototypeError(f"{path} can't be read as a table: {str(error).strip()}") from error
-    if len(cells) > MAX_ROWS + 1:
-        raise PhototypeError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
     return cells.fillna("")
 
 
@@ -168,10 +174,12 @@ def choices(column: pd.Series, spellings: dict[str, str]) -> pd.Series:
 
 
 def unify_case(column: pd.Series) -> pd.Series:
-    """Give values that differ only in letter case their commonest spelling."""
+    """Give values that differ only in letter case, or in how their accents are encoded, their commonest spelling."""
     commonest: dict[str, str] = {}
     counts = column.value_counts().sort_index(ascending=False).sort_values(ascending=False, kind="stable")
-    spelling = {value: commonest.setdefault(value.casefold(), value) for value in counts.index}
+    spelling = {
+        value: commonest.setdefault(unicodedata.normalize("NFKC", value).casefold(), value) for value in counts.index
+    }
     return column if len(commonest) == len(spelling) else column.map(spelling)
 
 

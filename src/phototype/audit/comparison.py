@@ -68,10 +68,10 @@ def compare(
         "groups": sections[0]["groups"] if sections else {UNKNOWN: figures(cases.rows)},
         "overall": {modality or "all": figures(rows) for modality, rows in photographs.groupby("modality")},
         "sections": sections,
-        "settings": settings.plain(),
     }
     if out is not None:
         refuse_other_report(Path(out))
+        settings.save(Path(out), "compare-")
         write_json(Path(out, "report.json"), report)
         write_page(Path(out, "report.html"), "compare.html", report=report, plots=plots)
     return report

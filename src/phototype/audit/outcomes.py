@@ -93,6 +93,12 @@ def read_outcomes(
         truth, answer = truly.to_numpy(int), flagged.to_numpy(int)
     else:
         classes = tuple(known)
+        if lacks and knows_its_classes:
+            notes.append(
+                f"The model has no class for the label {some_of(map(repr, lacks))}, so those rows count as errors."
+            )
+        if not name:
+            notes.append("There is no sensitivity or AUROC, since no label is known to be positive (see --positive).")
         truth, answer = (pd.Index(classes).get_indexer(column) for column in (labels, predicted))
         for label, values in probabilities.items():
             confidence = np.where(answer == classes.index(label), values, confidence)
@@ -125,7 +131,7 @@ def _labels_and_answers(
     probabilities = {
         spelling.get(column[2:].lower(), column[2:]): _probability(table[column])
         for column in table
-        if column.lower().startswith("p_") and (column[2:].lower() in spelling or _holds_fractions(table[column]))
+        if column[:2].lower() in ("p_", "p ") and (column[2:].lower() in spelling or _holds_fractions(table[column]))
     }
     if predicted is None and len(probabilities) > 1 and not settings.score_column:
         predicted = pd.DataFrame(probabilities).idxmax(axis=1).astype("str")

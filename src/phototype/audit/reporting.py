@@ -44,11 +44,11 @@ def audit(
             modality or "all": _as_one_group(cases, rows) for modality, rows in photographs.groupby("modality")
         },
         "sections": sections,
-        "settings": settings.plain(),
         "made_by": f"Phototype {__version__}",
     }
     if out is not None:
         refuse_other_report(Path(out))
+        settings.save(Path(out), "audit-")
         write_json(Path(out, "report.json"), report)
         write_page(
             Path(out, "report.html"),

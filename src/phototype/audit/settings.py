@@ -30,6 +30,8 @@ class CompareSettings(Settings):
     """Column of patient or lesion ids (default: group, patient_id or lesion_id)."""
     phototype_column: str | None = None
     """Column of phototypes, such as a second rater's (default: phototype)."""
+    seed: int = 0
+    """Taken as by every command. Nothing here is random."""
 
 
 class AuditSettings(CompareSettings):

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, help="where its paths start (default: the file's folder; data/ for a preset)"
     )
-    parser.add_argument("--seeds", type=int, nargs="+", help="seeds to use in place of the file's")
+    parser.add_argument("--seeds", "--seed", type=int, nargs="+", help="seeds to use in place of the file's")
     parser.add_argument(
         "--read-at", type=int, nargs="+", metavar="EPOCHS", help="readings to use in place of the file's"
     )

@@ -51,6 +51,7 @@ def import_data(data: Data, out: PathLike, settings: ImportSettings | None = Non
     table = load_split_data(data, settings)
     table = estimate_phototypes(table) if settings.estimate_tone else table
     write_manifest(table, out)
+    settings.save(Path(out).parent, f"{Path(out).stem}-")
     return table
 
 

@@ -34,7 +34,7 @@ def write_results(predictions: dict[str, dict[str, list[Path]]], settings: Study
                     differences.setdefault(group, {})[arm] = figures
         tests[name] = {"notes": pooled["notes"], "scores": scores, "differences": differences}
     report = {"format": FORMAT, "control": settings.control, "seeds": list(settings.seeds), "tests": tests}
-    write_json(out / "report.json", report | {"settings": settings.plain()})
+    write_json(out / "report.json", report)
     write_page(out / "report.html", "study.html", report=report, settings=settings, plots=plots)
     return report
 

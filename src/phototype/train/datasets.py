@@ -71,7 +71,7 @@ def validation_rows(rows: pd.DataFrame, settings: TrainSettings) -> pd.DataFrame
     """
     rows = rows.assign(shift=-1.0, main=~is_variant(rows) | ~rows["source_image"].isin(rows["image"]))
     main, stored = rows[rows["main"]], rows[~rows["main"]]
-    if (main["phototype"] != "").any() or not settings.restyle:
+    if main["phototype_source"].isin(["recorded", "synthetic"]).any() or not settings.restyle:
         return main.reset_index(drop=True)
     if stored.empty:
         stored = pd.concat(

@@ -58,6 +58,7 @@ def predict(
         )
     if out is not None:
         write_manifest(predicted.table, out)
+        settings.save(Path(out).parent, f"{Path(out).stem}-")
         if settings.explain:
             from phototype.workflows.explanations import write_explanations
 

@@ -114,7 +114,7 @@ class Learning:
             )
         with (folder / "log.txt").open("wb") as output:
             command = [sys.executable, "-m", "phototype.serve.cloud.retraining", str(folder)]
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=subprocess.STDOUT)
         self._job = _Job(row["id"], parent, folder, process)
 
     def _finish(self, job: _Job) -> None:

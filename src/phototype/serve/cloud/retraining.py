@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,7 @@ def retrain(
             {"task": "binary", "positive": [task.classes[1]]} if len(task.classes) == 2 else {"task": "multiclass"}
         )
     settings = TrainSettings(**recipe).replace(**overrides).replace(test_share=0, restyle=False, skip_unreadable=True)
+    lessons = lessons[lessons["label"].isin(task.classes)]
     if labelled is not None:
         labelled = task.relabel(labelled[labelled["split"] != "test"])
         labelled = labelled[labelled["label"].isin(task.classes)]
@@ -127,6 +129,8 @@ def run_job(folder: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    # The cloud holds this pipe open, so its end means that the cloud was killed and will start the job afresh.
+    threading.Thread(target=lambda: os.read(sys.stdin.fileno(), 1) or os._exit(1), daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)  # People waiting for an answer come first.
     try:
