@@ -1,6 +1,5 @@
 """stylize beside its baselines: the Gatys step, files to files, the pigment method, and memory."""
 
-import io
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch.nn import functional
 from torchvision.models import vgg
 
 from phototype.data import load_data
-from phototype.images import encode_image, read_image, read_image_and_mask
+from phototype.images import decode_own, encode_image, read_image_and_mask
 from phototype.networks.devices import pick_device
 from phototype.networks.vgg import VggFeatures
 from phototype.progress import map_ahead
@@ -78,7 +77,7 @@ def tuned_step_seconds(weights, **values):
 def decode_score_encode(row):
     pixels, mask = read_image_and_mask(row.image, row.mask)
     scorer = Scorer(pixels, find_regions(pixels, mask))
-    return [scorer.score(read_image(io.BytesIO(encode_image(pixels))), target) for target in TARGETS.values()]
+    return [scorer.score(decode_own(encode_image(pixels)), target) for target in TARGETS.values()]
 
 
 def main(scratch):

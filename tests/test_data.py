@@ -152,6 +152,16 @@ def test_isic_2018_keeps_its_test_split(tmp_path):
     assert cells(table, "label", "split") == [["mel", ""], ["mel", "test"]]
 
 
+def test_ham10000_as_its_publisher_serves_it(tmp_path):
+    folder_with(tmp_path, ["a/ISIC_0024306.jpg", "b/ISIC_0034524.jpg"])
+    for name, row in (
+        ("HAM10000_metadata", '"HAM_1"\t"ISIC_0024306"\t"nv"'),
+        ("ISIC2018_Task3_Test_GroundTruth.tab", "T_1\tISIC_0034524\tmel"),
+    ):
+        (tmp_path / name).write_text(f"lesion_id\timage_id\tdx\n{row}\n")
+    assert cells(load_data(tmp_path), "label", "group", "split") == [["nv", "HAM_1", ""], ["mel", "T_1", "test"]]
+
+
 def test_isic_2020_joins_patients_with_duplicates(tmp_path):
     text = "image_name,patient_id,anatom_site_general_challenge,diagnosis,benign_malignant\nA,IP_1,arm,unknown,benign\nB,IP_2,arm,melanoma,malignant\n"
     table = load_data(

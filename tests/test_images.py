@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from phototype.errors import UnreadableImageError
-from phototype.images import encode_image, find_images, read_image, read_image_and_mask
+from phototype.images import decode_own, encode_image, find_images, read_image, read_image_and_mask
 from phototype.skin.regions import find_regions
 
 
@@ -89,6 +89,12 @@ def test_bad_files_are_named_with_their_cause(tmp_path, lesion):
 def test_a_description_is_stored_in_the_file(lesion, format):
     with Image.open(io.BytesIO(encode_image(lesion.pixels, format, description="Synthetic"))) as image:
         assert image.getexif()[ExifTags.Base.ImageDescription] == "Synthetic"
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png"])
+def test_the_quick_decoder_gives_the_readers_pixels(lesion, format):
+    content = encode_image(lesion.pixels, format, description="Synthetic")
+    assert np.array_equal(decode_own(content), read_image(io.BytesIO(content)))
 
 
 def test_system_files_are_not_images(tmp_path):

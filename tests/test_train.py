@@ -243,7 +243,7 @@ def test_predict_warns_of_training_groups_and_lets_one_image_fail_alone(run, tra
     folder = shutil.copytree(drawn.parent, tmp_path / "unlabelled", ignore=shutil.ignore_patterns("*.csv"))
     (folder / "broken.jpg").write_text("no")
     assert "broken.jpg is not a JPEG" in run("predict", trained, folder, "--out", tmp_path / "p.csv", status=1)
-    assert len(read_manifest(tmp_path / "p.csv")) == 48
+    assert read_manifest(tmp_path / "p.csv")["seen_in_training"].value_counts().to_dict() == {"true": 40, "false": 8}
     assert "40 rows are of groups that the model was trained" in run(
         "predict", trained, drawn, "--out", tmp_path / "p.csv"
     )

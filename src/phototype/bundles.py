@@ -14,6 +14,7 @@ import safetensors.numpy
 from phototype import __version__
 from phototype.calibration import Calibration
 from phototype.data.catalogue import credits
+from phototype.data.groups import among, identities
 from phototype.data.manifest import is_variant, origin
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
@@ -34,7 +35,7 @@ class Bundle:
     calibration: Calibration
     threshold: float | None
     groups: dict[str, list[str]]
-    """The groups that it was trained on (train) and calibrated on (val)."""
+    """The groups that it was trained on (train) and calibrated on (val), and the `identities` of their photographs."""
     provenance: dict[str, Any]
     tensors: dict[str, np.ndarray] = field(repr=False)
 
@@ -55,6 +56,7 @@ class Bundle:
         calibration = Calibration.fit(*held_out)
         threshold = calibration.threshold(task.positive_classes)
         groups = {split: sorted(set(seen.loc[seen["split"] == split, "group"])) for split in ("train", "val")}
+        groups["photographs"] = sorted(set(identities(seen)))
         provenance = {
             "made_by": f"Phototype {__version__}",
             "data": credits(seen.get("collection", [""])),
@@ -65,6 +67,11 @@ class Bundle:
             **provenance,
         }
         return cls(kind, task, preprocessing, architecture, calibration, threshold, groups, provenance, tensors)
+
+    def has_seen(self, table: pd.DataFrame) -> pd.Series:
+        """Whether each row's group was trained or calibrated on, under this id or as a photograph in it."""
+        known = [name for names in self.groups.values() for name in names]
+        return (among(table["group"], known) | identities(table).isin(known)).groupby(table["group"]).transform("any")
 
     def decide(self, scores: np.ndarray) -> pd.DataFrame:
         """The predictions' own columns, from raw scores (images × classes)."""

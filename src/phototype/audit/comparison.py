@@ -1,6 +1,6 @@
 """`compare`: two models on the same images, with paired intervals by group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -114,19 +114,19 @@ def _align(runs: Sequence[Cases]) -> tuple[list[pd.DataFrame], list[str]]:
 
 
 def _image_keys(runs: Sequence[Cases]) -> list[pd.Index]:
-    """File names if they tell the images apart, since the tables may come from different machines; else paths."""
-    paths = [resolve_paths(run.rows[["image"]].copy(), run.folder)["image"] for run in runs]
-    for images in (
-        [path.str.replace(r"^.*/", "", regex=True) for path in paths],
-        [run.rows["image"] for run in runs],
-        paths,
-    ):
+    """File names if they tell the images apart (the tables may come from different machines), else paths."""
+    spellings: list[Callable[[Cases], pd.Series]] = [
+        lambda run: run.rows["image"].str.replace(r"^.*[/\\]", "", regex=True),
+        lambda run: run.rows["image"],
+        lambda run: resolve_paths(run.rows[["image"]].copy(), run.folder)["image"],
+    ]
+    for spell in spellings:
         # Images restyled on the fly share their source's file.
         keys = [
-            pd.Index(image + ("|" + run.rows["group"]).where(run.rows["evidence"] == "synthetic", ""))
-            for image, run in zip(images, runs, strict=True)
+            pd.Index(spell(run) + ("|" + run.rows["group"]).where(run.rows["evidence"] == "synthetic", ""))
+            for run in runs
         ]
-        if all(key.is_unique for key in keys) and (images is paths or keys[0].isin(keys[-1]).any()):
+        if all(key.is_unique for key in keys) and (spell is spellings[-1] or keys[0].get_indexer(keys[-1]).max() >= 0):
             return keys
     twice = next(key[key.duplicated()][0] for key in keys if not key.is_unique)
     raise PhototypeError(f"{twice} is in one table twice. Keep one row for each image.")

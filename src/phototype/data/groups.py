@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from phototype.data.duplicates import hash_file, near_pairs
 from phototype.data.manifest import origin
 from phototype.files import sha256
-from phototype.progress import map_ahead, progress_bar
+from phototype.progress import in_batches, map_ahead, progress_bar
 
 _BY_CONTENT = "image-"
 # More look-alikes than this are a kind of picture, such as a blank frame, and not copies of one.
@@ -53,12 +53,18 @@ def complete_groups(table: pd.DataFrame) -> pd.DataFrame:
     photographs = origin(table)
     known = table["group"].replace("", np.nan).groupby(photographs).transform("first")
     groups = table["group"].where(table["group"] != "", known).astype("str")
-    nameless = photographs[groups.isna()].unique().tolist()
-    groups = groups.fillna(photographs.map(dict(zip(nameless, _content_names(nameless), strict=True))))
-    # An ISIC id names one photograph in every data set; any other file name is only its own path.
-    names = stems(photographs).str.removesuffix("_downsampled")
-    names = names.where(names.str.fullmatch(r"ISIC_\d{7}"), photographs)
-    return table.assign(group=join_groups(groups, names, ham10000_duplicates()))
+    groups = _fill_with_content_names(groups, photographs)
+    return table.assign(group=join_groups(groups, _isic_ids(photographs).fillna(photographs), ham10000_duplicates()))
+
+
+def identities(table: pd.DataFrame) -> pd.Series:
+    """A name for each row's photograph that is the same in any data set: its ISIC id, else its content's hash."""
+    photographs = origin(table)
+    return _fill_with_content_names(_isic_ids(photographs), photographs)
+
+
+def _isic_ids(paths: pd.Series) -> pd.Series:
+    return stems(paths).str.extract(r"^(ISIC_\d{7})(?:_downsampled)?$")[0]
 
 
 def join_near_duplicates(table: pd.DataFrame) -> pd.DataFrame:
@@ -96,9 +102,10 @@ def among(groups: pd.Series, others: Iterable[str]) -> pd.Series:
     return groups.isin([group for group in groups.unique() if not known.isdisjoint(names(group))])
 
 
-def _content_names(paths: list[str]) -> list[str]:
-    def name_all(some: list[str]) -> list[str]:
-        return [f"{_BY_CONTENT}{sha256(path)[:16]}" if Path(path).is_file() else path for path in some]
+def _fill_with_content_names(names: pd.Series, photographs: pd.Series) -> pd.Series:
+    def name_all(paths: list[str]) -> dict[str, str]:
+        return {path: f"{_BY_CONTENT}{sha256(path)[:16]}" if Path(path).is_file() else path for path in paths}
 
-    chunks = (paths[start : start + 64] for start in range(0, len(paths), 64))
-    return [name for names in map_ahead(name_all, chunks) for name in names]
+    chunks = map_ahead(name_all, in_batches(photographs[names.isna()].unique().tolist(), 64))
+    found = {path: name for chunk in chunks for path, name in chunk.items()}
+    return names.fillna(photographs.map(found).astype("str"))

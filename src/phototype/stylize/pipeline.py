@@ -1,6 +1,5 @@
 """From source files to scored variant files. Threads decode, score and encode while the device optimises."""
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from phototype import __version__
 from phototype.errors import UnreadableImageError
 from phototype.files import write_file
-from phototype.images import encode_image, read_image
+from phototype.images import decode_own, encode_image
 from phototype.progress import map_ahead
 from phototype.stylize.canvas import Canvas, Styled
 from phototype.stylize.scores import Scorer
@@ -116,7 +115,7 @@ class Pipeline:
         description = f"Synthetic image: restyled to skin tone {tone} by Phototype {__version__} ({settings.method})"
         content = encode_image(variant, settings.format, description=description)
         # Scores describe the file, compression and all.
-        scores = prepared.scorer.score(read_image(io.BytesIO(content)), target, shifted if styled else None)
+        scores = prepared.scorer.score(decode_own(content), target, shifted if styled else None)
         file = f"images/{tone}/{task.name}.{'jpg' if settings.format == 'jpeg' else 'png'}"
         write_file(self._out / file, content)
         record = {"file": file, "name": task.name, "stamp": task.stamp, "phototype": tone, **asdict(scores)}

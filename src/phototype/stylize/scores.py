@@ -1,5 +1,6 @@
 """Scores of a variant against its source, and whether it passes."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -19,7 +20,7 @@ MIN_CONTRAST_KEPT = 0.5
 Window = Literal["gaussian", "blocks"]
 
 _GAUSSIAN = cv2.getGaussianKernel(11, 1.5, cv2.CV_32F)
-_STRIP_ROWS = 96
+_TILE = (128, 304)
 
 
 def ssim(first: np.ndarray, second: np.ndarray, window: Window = "gaussian") -> float:
@@ -33,9 +34,11 @@ def ssim(first: np.ndarray, second: np.ndarray, window: Window = "gaussian") -> 
         return resize(values[: rows * 8, : columns * 8], (rows, columns))
 
     total, count = 0.0, 0
-    # Strips stay in the processor's cache, and bound the memory that a large photograph takes.
-    for top in range(0, len(first) - max(overlap, 7), _STRIP_ROWS):
-        x, y = (image[top : top + _STRIP_ROWS + overlap].astype(np.float32) for image in (first, second))
+    # Tiles stay in the processor's cache, and bound the memory that a large photograph takes.
+    starts = (range(0, side - max(overlap, 7), step) for side, step in zip(first.shape, _TILE, strict=False))
+    for top, left in itertools.product(*starts):
+        tile = np.s_[top : top + _TILE[0] + overlap, left : left + _TILE[1] + overlap]
+        x, y = first[tile].astype(np.float32), second[tile].astype(np.float32)
         mean_x, mean_y = local_mean(x), local_mean(y)
         product, gap = 2 * mean_x * mean_y, (mean_x - mean_y) ** 2
         # Written in terms of x − y, which takes four filters in place of five.

@@ -7,13 +7,11 @@ import os
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import lightning
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.data import DataLoader
 
 from phototype.bundles import Bundle
 from phototype.data.loading import find_unreadable
@@ -25,13 +23,14 @@ from phototype.networks.devices import pick_device, uses_bf16
 from phototype.networks.factory import Architecture, Classifier, as_batch
 from phototype.networks.model import FlipAveraged, inference_batch_size
 from phototype.networks.speed import speed_up_cpu_training
-from phototype.progress import log, usable_cores
+from phototype.progress import log
 from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
 from phototype.train.cache import ImageCache
-from phototype.train.datasets import TrainingImages, ValidationImages, validation_rows
+from phototype.train.datasets import TrainingImages, validation_rows
+from phototype.train.loaders import Loaders
 from phototype.train.module import ClassifierTraining
-from phototype.train.sampling import Batches, EpochDraw
+from phototype.train.sampling import EpochDraw
 from phototype.train.settings import TrainSettings
 from phototype.train.tracking import AtomicCheckpoints, RunRecorder, WandbRecorder
 
@@ -52,7 +51,7 @@ _FREE = {
 # Training images are cached a little larger than the input, so that crops stay sharp.
 _CROP_ROOM = 1.25
 # Compiling takes about a minute, and then a GPU saves about half a millisecond an image.
-_IMAGES_THAT_REPAY_COMPILING = 120_000
+_IMAGES_THAT_REPAY_COMPILING = 100_000
 
 
 def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cache: Path) -> Bundle | None:
@@ -81,23 +80,10 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     weights_hash = sha256(weights) if weights else None
     checkpoint = _claim_folder(out, settings, seen, weights_hash)
 
-    repays = device.type == "cuda" and len(draw) * settings.epochs >= _IMAGES_THAT_REPAY_COMPILING
-    resolved = settings.replace(
-        size=architecture.size,
-        # A small data set needs enough steps more than it needs full batches.
-        batch_size=settings.batch_size or int(np.clip(2 ** round(np.log2(len(draw) / 64)), 8, 64)),
-        learning_rate=settings.learning_rate or architecture.learning_rate,
-        precision="bf16" if uses_bf16(device, settings.precision) else "fp32",
-        compile="always" if settings.compile == "always" or (settings.compile == "auto" and repays) else "never",
-    )
+    resolved = _resolve(settings, architecture, device, len(draw))
     module = ClassifierTraining(classifier, resolved, np.bincount(draw.targets), val)
-    data = _Loaders(
-        TrainingImages(train, caches["train"], architecture.size, resolved),
-        draw,
-        val,
-        caches["val"],
-        resolved,
-    )
+    images = TrainingImages(train, caches["train"], architecture.size, resolved)
+    data = Loaders(images, draw, val, caches["val"], resolved)
     trainer = _trainer(out, checkpoint, resolved, device)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
@@ -132,6 +118,19 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     )
     bundle.save(out / "model")
     return bundle
+
+
+def _resolve(settings: TrainSettings, architecture: Architecture, device: torch.device, images: int) -> TrainSettings:
+    """The settings with every automatic choice made."""
+    repays = device.type == "cuda" and images * settings.epochs >= _IMAGES_THAT_REPAY_COMPILING
+    return settings.replace(
+        size=architecture.size,
+        # A small data set needs enough steps more than it needs full batches.
+        batch_size=settings.batch_size or int(np.clip(2 ** round(np.log2(images / 64)), 8, 64)),
+        learning_rate=settings.learning_rate or architecture.learning_rate,
+        precision="bf16" if uses_bf16(device, settings.precision) else "fp32",
+        compile="always" if settings.compile == "always" or (settings.compile == "auto" and repays) else "never",
+    )
 
 
 def _decode(
@@ -179,51 +178,6 @@ def _claim_folder(out: Path, settings: TrainSettings, seen: pd.DataFrame, weight
     write_json(saved, identity)
     settings.save(out)
     return checkpoint
-
-
-class _Loaders(lightning.LightningDataModule):
-    def __init__(
-        self,
-        images: TrainingImages,
-        draw: EpochDraw,
-        val: pd.DataFrame,
-        val_cache: ImageCache,
-        settings: TrainSettings,
-    ) -> None:
-        super().__init__()
-        self._images, self._draw, self._settings = images, draw, settings
-        self._val, self._val_count = ValidationImages(val, val_cache), len(val)
-
-    def _loader(self, images: Any, batches: Any) -> DataLoader[Any]:
-        assert self.trainer
-        on_gpu = self.trainer.strategy.root_device.type == "cuda"
-        spare = min(12, usable_cores() // self._settings.devices - 1) if on_gpu else 0
-        workers = max(0, spare) if self._settings.workers is None else self._settings.workers
-        return DataLoader(
-            images,
-            None,
-            sampler=batches,
-            num_workers=workers,
-            pin_memory=on_gpu,
-            persistent_workers=workers > 0,
-            # Its own, so that starting the loader draws nothing from the stream that a resume must repeat.
-            generator=torch.Generator(),
-        )
-
-    def train_dataloader(self) -> DataLoader[Any]:
-        assert self.trainer and self._settings.batch_size
-        rank = Rank(self.trainer.global_rank, self.trainer.world_size)
-        batches = Batches(self._draw, self._settings.batch_size, self._settings.seed, rank)
-        # On resuming, Lightning starts the loader before it tells the sampler the epoch.
-        module: Any = self.trainer.lightning_module
-        batches.set_epoch(len(module.history))
-        return self._loader(self._images, batches)
-
-    def val_dataloader(self) -> DataLoader[Any]:
-        assert self.trainer and self._settings.batch_size
-        ranks, size = self.trainer.world_size, self._settings.batch_size
-        rows = np.resize(np.arange(self._val_count), (ranks, -(-self._val_count // ranks)))[self.trainer.global_rank]
-        return self._loader(self._val, [rows[start : start + size] for start in range(0, len(rows), size)])
 
 
 def _trainer(out: Path, checkpoint: Path, settings: TrainSettings, device: torch.device) -> lightning.Trainer:

@@ -1,6 +1,5 @@
 """The KNN model's steps, features and nearest cases, as `predict --explain` and the service show them."""
 
-import io
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 from phototype.bundles import Model
 from phototype.classical import knn
 from phototype.errors import UnreadableImageError
-from phototype.images import encode_image, read_image, thumbnail
+from phototype.images import decode_own, encode_image, read_image, thumbnail
 from phototype.pages import data_address, write_page
 
 _EXPLAINED = 24
@@ -39,7 +38,7 @@ def explain_photo(models: Iterable[Model], photo: bytes, *, with_cases: bool) ->
     for model in models:
         if isinstance(model, knn.KnnModel):
             with suppress(UnreadableImageError):
-                views.append(_view(model.explain(read_image(io.BytesIO(photo))), with_cases=with_cases))
+                views.append(_view(model.explain(decode_own(photo)), with_cases=with_cases))
     return views
 
 

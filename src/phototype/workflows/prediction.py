@@ -1,6 +1,5 @@
 """`predict`: any bundle on any DATA."""
 
-import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from phototype.bundles import Model
-from phototype.data.groups import among
 from phototype.data.loading import Data, load_data
 from phototype.data.manifest import CONTROL, is_variant, write_manifest
 from phototype.data.splits import sample_images
 from phototype.data.tones import estimate_phototypes
 from phototype.errors import PhototypeError, UnreadableImageError, some_of
 from phototype.files import PathLike
-from phototype.images import encode_image, read_image, shrink_to
+from phototype.images import decode_own, encode_image, read_image, shrink_to
 from phototype.progress import in_batches, log, map_ahead, progress_bar
 from phototype.skin.phototypes import TARGETS
 from phototype.stylize.sources import Source
@@ -97,7 +95,7 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
     if not scores:
         raise PhototypeError(f"No image could be used: {some_of(errors, 3)}.")
     rows = _describe(table, pd.DataFrame(made, columns=["row", "version"]))
-    seen = among(rows["group"], chain(*bundle.groups.values()))
+    seen = bundle.has_seen(rows)
     rows["seen_in_training"] = seen.map({True: "true", False: "false"})
     return Predicted(pd.concat([rows, bundle.decide(np.concatenate(scores))], axis=1), errors)
 
@@ -115,9 +113,7 @@ def _restyled(pixels: np.ndarray, versions: tuple[str, ...], least_side: int) ->
         # With no mask from the data set, as for any variant that tests a model.
         source = Source(shrink_to(pixels, max(_RESTYLE_SIDE, least_side)))
         for name in versions:
-            yield read_image(
-                io.BytesIO(encode_image(source.pixels if name == CONTROL else source.shifted(TARGETS[name])))
-            )
+            yield decode_own(encode_image(source.pixels if name == CONTROL else source.shifted(TARGETS[name])))
 
 
 def _describe(table: pd.DataFrame, made: pd.DataFrame) -> pd.DataFrame:
