@@ -58,7 +58,7 @@ def test_the_default_recipe_learns_a_rare_class_in_every_tone(tmp_path):
         (folder := tmp_path / "data" / ("healthy" if number % 4 else "mole")).mkdir(parents=True, exist_ok=True)
         pixels = paint((72, 14, 10), 0.3 * grain(rng, (48, 48))) if number % 4 else draw_lesion(rng, False, (48, 48))[0]
         Image.fromarray(pixels).save(folder / f"{number}.png")
-    report = train(tmp_path / "data", tmp_path / "run", TrainSettings(model="lenet5", select="last")).report
+    report = train(tmp_path / "data", tmp_path / "run", TrainSettings(model="lenet5", epochs=15, select="last")).report
     assert min(group["balanced_accuracy"]["value"] for group in report["groups"].values()) > 0.85
 
 
@@ -209,7 +209,7 @@ def test_the_compiled_step_gives_the_same_model(drawn, tmp_path, monkeypatch):
         train(
             drawn,
             tmp_path / name,
-            TrainSettings(model="lenet5", epochs=1, dropout=0, mixup=0, restyle=False, precision="fp32", compile=name),
+            TrainSettings(model="lenet5", epochs=1, dropout=0, restyle=False, precision="fp32", compile=name),
         )
     assert asked == ["reduce-overhead"]
     assert probabilities(tmp_path / "always/predictions.csv") == pytest.approx(

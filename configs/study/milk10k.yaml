@@ -11,8 +11,7 @@ train:
   val_share: 0.1
   test_share: 0.2
   restyle: false
-  mixup: 0
-  drop_path: 0
+  learning_rate: 0.001
 seeds: [0, 1, 2]
 control: jitter
 arms:

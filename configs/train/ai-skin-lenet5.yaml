@@ -15,5 +15,3 @@ averaging: false
 geometry: false
 colour: none
 flips: none
-mixup: 0
-drop_path: 0

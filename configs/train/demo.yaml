@@ -3,4 +3,3 @@ model: efficientnet_b0
 task: binary
 size: 96
 epochs: 15
-mixup: 0

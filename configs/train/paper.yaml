@@ -16,5 +16,3 @@ geometry: false
 colour: none
 flips: none
 restyle: false
-mixup: 0
-drop_path: 0

@@ -146,7 +146,7 @@ class Difference:
         measured = np.square(np.bincount(units, weight * (changes - means[classes]) / sizes[classes])).sum()
         # As if each class had one more change each way (Bonett and Price), so that agreeing on a few proves little.
         in_class = np.bincount(classes[np.unique(units * len(sizes) + classes, return_index=True)[1]])
-        unseen = (2 * (weight / (in_class + 2)) ** 2).sum()
+        unseen = (2 / (len(sizes) * (in_class + 2)) ** 2).sum()
         return cls(float(means.mean()), float(measured + unseen), max(1, int(units.max())))
 
     def over_seeds(self, values: Sequence[float]) -> "Difference":

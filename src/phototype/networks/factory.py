@@ -26,14 +26,13 @@ _ALIASES = {
 }
 # Networks without batch normalisation, and transformers, lose their pretraining at the usual rate.
 _LEARNING_RATES = {
-    "efficientnet": 1e-3,
+    "efficientnet": 5e-4,
     "lenet5": 1e-3,
-    "resnet": 1e-3,
+    "resnet": 5e-4,
     "vgg": 1e-4,
     "alexnet": 1e-4,
     "vit": 3e-5,
 }
-_WITH_DROP_PATH = ("efficientnet", "tf_efficientnet", "mobilenet", "resnet", "convnext", "vit", "swin")
 _SMALLEST_SIDES = {"alexnet": 63}
 
 
@@ -95,13 +94,12 @@ class Classifier(nn.Module):
         classes: int,
         weights: Path | None = None,
         dropout: float = 0,
-        drop_path: float = 0,
     ) -> None:
         """With no `weights` the network is random, for training from scratch or for loading a bundle into."""
         super().__init__()
         self.constancy = architecture.constancy
         try:
-            self.network = _build(architecture, classes, weights, dropout, drop_path)
+            self.network = _build(architecture, classes, weights, dropout)
         except (RuntimeError, KeyError) as error:
             if weights is None:
                 raise
@@ -128,9 +126,7 @@ def as_batch(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def _build(
-    architecture: Architecture, classes: int, weights: Path | None, dropout: float, drop_path: float
-) -> nn.Module:
+def _build(architecture: Architecture, classes: int, weights: Path | None, dropout: float) -> nn.Module:
     state = read_weights(weights) if weights else None
     network: Any
     if architecture.name == "lenet5":
@@ -146,8 +142,6 @@ def _build(
     else:
         config = timm.get_pretrained_cfg(architecture.name)
         options: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
-        if drop_path and architecture.name.startswith(_WITH_DROP_PATH):
-            options["drop_path_rate"] = drop_path
         if state:
             options["pretrained_cfg_overlay"] = {"state_dict": state}
         network = timm.create_model(architecture.name, bool(state), num_classes=classes, drop_rate=dropout, **options)

@@ -67,7 +67,7 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
         raise PhototypeError("--group-dro and --balance phototype need recorded phototypes, and the data has none.")
     device = pick_device(settings.device)
     torch.manual_seed(settings.seed)
-    classifier = Classifier(architecture, len(task.classes), weights, settings.dropout, settings.drop_path)
+    classifier = Classifier(architecture, len(task.classes), weights, settings.dropout)
     if device.type == "cpu":
         speed_up_cpu_training(classifier)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from phototype.errors import PhototypeError
 from phototype.networks.factory import Classifier, as_batch
@@ -92,10 +93,12 @@ class ClassifierTraining(lightning.LightningModule):
             group["lr"] = factor * group["peak"]
 
     def _losses(self, images: Tensor, targets: Tensor) -> Tensor:
-        """Each image's loss, from its soft target. With `consistency`, `images` holds two views of the batch."""
+        """Each image's loss. With `consistency`, `images` holds two views of the batch."""
         with self._autocast():
-            scores = self.classifier(images).float().view(-1, *targets.shape)
-        losses = -((scores + self.score_offsets).log_softmax(2) * targets * self.class_weights).sum(2).mean(0)
+            scores = self.classifier(images).float().unflatten(0, (-1, len(targets)))
+        by_view = (scores + self.score_offsets).permute(1, 2, 0)
+        every = targets[:, None].expand(-1, len(scores))
+        losses = functional.cross_entropy(by_view, every, self.class_weights, reduction="none").mean(1)
         if self.settings.consistency:
             first, second = scores.log_softmax(2)
             symmetric_kl = ((first.exp() - second.exp()) * (first - second)).sum(1) / 2
@@ -117,17 +120,11 @@ class ClassifierTraining(lightning.LightningModule):
         return self.tone_shift(images, batch["original"]) if self.settings.colour == "tone" else images
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        views = [self.augment(batch)]
-        targets = (batch["target"][:, None] == torch.arange(len(self.class_weights), device=self.device)).float()
+        images = self.augment(batch)
         if self.settings.consistency:
-            tones = torch.rand(len(targets), device=self.device)
-            views.append(self.tone_shift.shift(as_batch(batch["pixels"]), tones))
-        if self.settings.mixup and not self.settings.group_dro:
-            spread = targets.new_full((len(targets), 1), self.settings.mixup)
-            share = torch.distributions.Beta(spread, spread, validate_args=False).sample()
-            views = [view.lerp(view.roll(1, 0), share[..., None, None]) for view in views]
-            targets = targets.lerp(targets.roll(1, 0), share)
-        losses = self._loss(torch.cat(views).contiguous(memory_format=torch.channels_last), targets)
+            tones = torch.rand(len(images), device=self.device)
+            images = torch.cat([images, self.tone_shift.shift(as_batch(batch["pixels"]), tones)])
+        losses = self._loss(images.contiguous(memory_format=torch.channels_last), batch["target"])
         loss = self._group_dro(losses, batch["tone"]) if self.settings.group_dro else losses.mean()
         self._loss_sum += loss.detach()
         return loss
