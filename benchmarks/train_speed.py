@@ -24,16 +24,14 @@ def speed(options, scratch):
     printed = in_own_process(Path(__file__).with_name("stock_training.py"), scratch / "stock.csv", options.size)[2]
     stock_training, *stock_predicting = map(float, printed[-3:])
 
-    # On a GPU, a run of the usual length would compile. The first epoch, which holds that, is not timed.
-    compiles = "always" if torch.cuda.is_available() else "auto"
-    settings = TrainSettings(
-        size=options.size, epochs=3, batch_size=64, pretrained=False, restyle=False, compile=compiles
-    )
-    train(pd.concat([images, table[table["split"] == "val"]]), scratch / "run", settings)
-    ours = len(images) / pd.read_csv(scratch / "run" / "metrics.csv")["train_seconds"].iloc[-1]
-    versus(f"Training at {options.size} px", ours, stock_training, "images/s", "stock", higher_is_better=True)
+    # The last epoch is timed, so the warm-up of compiling is left out.
+    for compiles in ("always", "auto") if torch.cuda.is_available() else ("auto",):
+        settings = TrainSettings(size=options.size, epochs=3, batch_size=64, pretrained=False, compile=compiles)
+        train(table, run := scratch / compiles, settings.replace(restyle=False))
+        ours = len(images) / pd.read_csv(run / "metrics.csv")["train_seconds"].iloc[-1]
+        versus(f"Training at {options.size} px, compile {compiles}", ours, stock_training, "images/s", "stock", True)
 
-    bundle = Bundle.load(scratch / "run")
+    bundle = Bundle.load(run)
     for flips, stock in zip(("none", "horizontal"), stock_predicting, strict=True):
         model = load_model(replace(bundle, preprocessing=bundle.preprocessing | {"flips": flips}))
         ours = len(images) / seconds(lambda model=model: predict(model, images.assign(group="new")))

@@ -22,7 +22,7 @@ from phototype.files import sha256, write_json
 from phototype.networks.devices import pick_device, uses_bf16
 from phototype.networks.factory import Architecture, Classifier, as_batch
 from phototype.networks.model import FlipAveraged, inference_batch_size
-from phototype.networks.speed import speed_up_cpu_training
+from phototype.networks.speed import capture_cuda_graphs, speed_up_cpu_training
 from phototype.progress import log
 from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
@@ -50,8 +50,9 @@ _FREE = {
 }
 # Training images are cached a little larger than the input, so that crops stay sharp.
 _CROP_ROOM = 1.25
-# Compiling takes about a minute, and then a GPU saves about half a millisecond an image.
-_IMAGES_THAT_REPAY_COMPILING = 100_000
+# Compiling takes about a minute. Over CUDA graphs alone it saves a fifteenth of a millisecond an image on one
+# GPU; several have no such graphs, and it saves half a millisecond.
+_IMAGES_THAT_REPAY_COMPILING, _IMAGES_THAT_REPAY_ON_SEVERAL = 900_000, 120_000
 
 
 def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cache: Path) -> Bundle | None:
@@ -84,10 +85,14 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     module = ClassifierTraining(classifier, resolved, np.bincount(draw.targets), val)
     images = TrainingImages(train, caches["train"], architecture.size, resolved)
     data = Loaders(images, draw, val, caches["val"], resolved)
+    graphs_alone = settings.compile == "auto" and resolved.compile == "never"
     trainer = _trainer(out, checkpoint, resolved, device)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
         try:
+            if device.type == "cuda" and trainer.world_size == 1 and graphs_alone:
+                # Before the loaders start, whose pinning thread would disturb the capture.
+                capture_cuda_graphs(classifier, module.sample_batch(device), resolved.precision == "bf16")
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None)
         except torch.OutOfMemoryError:
             raise PhototypeError("The GPU ran out of memory. Lower --batch-size or --size.") from None
@@ -122,7 +127,9 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
 
 def _resolve(settings: TrainSettings, architecture: Architecture, device: torch.device, images: int) -> TrainSettings:
     """The settings with every automatic choice made."""
-    repays = device.type == "cuda" and images * settings.epochs >= _IMAGES_THAT_REPAY_COMPILING
+    processes = max(Rank.from_environment().count, settings.devices)
+    enough = _IMAGES_THAT_REPAY_COMPILING if processes == 1 else processes * _IMAGES_THAT_REPAY_ON_SEVERAL
+    repays = device.type == "cuda" and images * settings.epochs >= enough
     return settings.replace(
         size=architecture.size,
         # A small data set needs enough steps more than it needs full batches.

@@ -119,6 +119,12 @@ class ClassifierTraining(lightning.LightningModule):
         images = as_batch(batch["pixels"])
         return self.tone_shift(images, batch["original"]) if self.settings.colour == "tone" else images
 
+    def sample_batch(self, device: torch.device) -> Tensor:
+        """Noise in the shape and layout that each step gives the classifier."""
+        assert self.settings.batch_size and self.settings.size
+        count, side = self.settings.batch_size * (2 if self.settings.consistency else 1), self.settings.size
+        return torch.rand(count, side, side, 3, device=device).permute(0, 3, 1, 2)
+
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         images = self.augment(batch)
         if self.settings.consistency:
