@@ -226,6 +226,14 @@ def test_a_model_is_scored_on_malignancy_where_it_lacks_the_labels():
     assert (report["classes"], report["groups"]["V"]["confusion"]) == (["benign", "malignant"], [[1, 0], [1, 1]])
 
 
+def test_two_classes_keep_their_names_and_diagnoses_meet_a_binary_model():
+    assert audit(scored({"I": 1}, 2))["classes"] == ["nv", "mel"]
+    table = pd.DataFrame(
+        {"label": ["kaposi", "wart", "cyst"], "prediction": ["malignant", "benign", "malignant"], "phototype": "V"}
+    )
+    assert audit(table, settings=AuditSettings(positive=["kaposi"]))["groups"]["V"]["confusion"] == [[1, 1], [0, 1]]
+
+
 def test_rows_that_the_model_trained_on_are_left_out():
     report = audit(scored({"I": 1}, 5, seen_in_training=[True] * 4 + [False] * 6))
     assert report["groups"]["I"]["n"] == 6

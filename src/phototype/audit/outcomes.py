@@ -38,82 +38,70 @@ def read_outcomes(
         )
     answers = set(probabilities) | set(() if predicted is None else predicted.unique())
     name, positives, truly = _positives(table, labels, known, settings)
+    if settings.positive and answers <= set(BINARY_CLASSES):
+        positives.add("malignant")
+    score, threshold = _score_and_threshold(table, probabilities, name, positives, settings)
+    if predicted is None and score is None:
+        raise PhototypeError(
+            "There is no 'prediction' column, and no probability of a positive class. "
+            "Name them with --prediction-column, or --score-column and --positive."
+        )
+    if predicted is not None and threshold is None:
+        flagged = predicted.isin(positives)
+    else:
+        flagged = score >= (0.5 if threshold is None else threshold)
 
-    score: Any = None
-    threshold: Any = None
-    # The model's own score and threshold hold only for its own idea of positive.
-    frozen = "positive_score" in table and (not settings.positive or _only_value(table, "positive_class") == name)
-    if settings.score_column or frozen:
-        score = _probability(table[find_column(table, settings.score_column or "positive_score")])
-        threshold = _probability(table["threshold"]) if "threshold" in table else None
-    elif scored := [label for label in probabilities if label in positives]:
-        score = np.clip(sum(probabilities[label] for label in scored), 0, 1)
-    if settings.threshold is not None:
-        if score is None:
-            raise PhototypeError("--threshold needs probabilities. Give p_<class> columns, or --score-column.")
-        threshold = settings.threshold
-    if predicted is None:
-        if score is None:
-            raise PhototypeError(
-                "There is no 'prediction' column, and no probability of a positive class. "
-                "Name them with --prediction-column, or --score-column and --positive."
-            )
-        threshold = 0.5 if threshold is None else threshold
-    flagged = predicted.isin(positives) if threshold is None and predicted is not None else score >= threshold
-
-    lacks = sorted(set(labels.unique()) - answers)
-    knows_its_classes = len(probabilities) > 1 or answers <= set(BINARY_CLASSES) or answers.isdisjoint(labels.unique())
+    lacks, strangers = sorted(set(labels.unique()) - answers), answers.isdisjoint(labels.unique())
+    # A class that was merely never predicted is not one that the model lacks.
+    surely_lacks = bool(lacks) and (len(probabilities) > 1 or answers <= set(BINARY_CLASSES) or strangers)
     binary = predicted is None or settings.task == "binary"
-    binary |= settings.task == "auto" and bool(name) and (len(known) == 2 or (bool(lacks) and knows_its_classes))
+    binary |= settings.task == "auto" and bool(name) and (len(known) == 2 or surely_lacks)
     if binary and not name:
         raise PhototypeError("It is not known which labels are positive. Name them with --positive.")
-    if (
-        predicted is not None
-        and answers.isdisjoint(labels.unique())
-        and len(known) > 2
-        and not (binary and answers & positives)
-    ):
+    if predicted is not None and strangers and len(known) > 2 and not (binary and answers & positives):
         raise PhototypeError(
             f"The labels ({some_of(lacks)}) and the predictions ({some_of(sorted(answers))}) share no name. "
             "Spell them alike, or name the positive ones of both with --positive."
         )
 
-    confidence = np.full(len(table), np.nan)
-    if binary or predicted is None:
-        if len(known) > 2:
-            notes.append(
-                f"Scored as {name} against the rest"
-                + (f", since the model lacks {some_of(lacks)}." if lacks and answers else ".")
-            )
-        rest = [label for label in known if label not in positives]
-        classes: tuple[str, ...] = (
-            rest[0] if len(known) == 2 and rest else "benign" if name == "malignant" else "other",
-            name,
-        )
+    classes, confidence = tuple(known), np.full(len(table), np.nan)
+    if binary:
         truth, answer = truly.to_numpy(int), flagged.to_numpy(int)
+        if len(known) == 2 and len(positives & set(known)) == 1:
+            classes = tuple(sorted(known, key=positives.__contains__))
+        else:
+            classes = BINARY_CLASSES if name == "malignant" else ("other", name)
+            why = f", since the model lacks {some_of(lacks)}" if lacks and answers else ""
+            notes.append(f"Scored as {name} against the rest{why}.")
     else:
-        classes = tuple(known)
-        if lacks and knows_its_classes:
-            notes.append(
-                f"The model has no class for the label {some_of(map(repr, lacks))}, so those rows count as errors."
-            )
-        if not name:
-            notes.append("There is no sensitivity or AUROC, since no label is known to be positive (see --positive).")
         truth, answer = (pd.Index(classes).get_indexer(column) for column in (labels, predicted))
         for label, values in probabilities.items():
             confidence = np.where(answer == classes.index(label), values, confidence)
-    outcomes = {
-        "truth": truth,
-        "predicted": answer,
-        "correct": truth == answer,
-        "positive": truly,
-        "flagged": flagged,
-    }
-    return (
-        pd.DataFrame(outcomes | {"score": np.nan if score is None else score, "confidence": confidence}),
-        classes,
-        name,
-    )
+        if surely_lacks:
+            notes.append(f"The model has no class for {some_of(map(repr, lacks))}, so those rows count as errors.")
+        if not name:
+            notes.append("There is no sensitivity or AUROC, since no label is known to be positive (see --positive).")
+    outcomes = pd.DataFrame({"positive": truly, "flagged": flagged, "truth": truth, "predicted": answer})
+    outcomes = outcomes.assign(correct=truth == answer, score=np.nan if score is None else score, confidence=confidence)
+    return outcomes, classes, name
+
+
+def _score_and_threshold(
+    table: pd.DataFrame, probabilities: dict[str, pd.Series], name: str, positives: set[str], settings: CompareSettings
+) -> tuple[Any, Any]:
+    """The positive probability and its cut. Either may be None."""
+    score = threshold = None
+    # The model's own score and threshold hold only for its own idea of positive.
+    same_idea = not settings.positive or _only_value(table, "positive_class") == name
+    if settings.score_column or ("positive_score" in table and same_idea):
+        score = _probability(table[find_column(table, settings.score_column or "positive_score")])
+    elif scored := [label for label in probabilities if label in positives]:
+        score = np.clip(sum(probabilities[label] for label in scored), 0, 1)
+    if "threshold" in table and score is not None and (same_idea or "positive_class" not in table):
+        threshold = _probability(table["threshold"])
+    if settings.threshold is not None and score is None:
+        raise PhototypeError("--threshold needs probabilities. Give p_<class> columns, or --score-column.")
+    return score, threshold if settings.threshold is None else settings.threshold
 
 
 def _labels_and_answers(
