@@ -1,7 +1,7 @@
 # When some real dark skin is in training: every image is tested once, by cross-validation.
 # Sized for two CPU cores: on a GPU, raise size, epochs and folds, and add seeds.
 data: fitzpatrick17k
-train: {where: ["phototype=I,II,III,IV,V,VI"], folds: 2, size: 64, epochs: 8, batch_size: 32, val_share: 0.1, learning_rate: 0.001}
+train: {where: ["phototype=I,II,III,IV,V,VI"], folds: 2, size: 64, epochs: 8, batch_size: 32, val_share: 0.1}
 seeds: [0]
 control: jitter
 arms:

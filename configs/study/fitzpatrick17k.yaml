@@ -1,6 +1,6 @@
 # Train on light skin, and test on real darker skin. Sized for two CPU cores: on a GPU, raise size and epochs.
 data: fitzpatrick17k
-train: {where: ["phototype=I,II"], size: 64, epochs: 10, batch_size: 32, val_share: 0.1, learning_rate: 0.001}
+train: {where: ["phototype=I,II"], size: 64, epochs: 10, batch_size: 32, val_share: 0.1}
 seeds: [0, 1, 2]
 control: jitter
 arms:

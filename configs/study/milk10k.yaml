@@ -11,7 +11,6 @@ train:
   val_share: 0.1
   test_share: 0.2
   restyle: false
-  learning_rate: 0.001
 seeds: [0, 1, 2]
 control: jitter
 arms:

@@ -26,9 +26,9 @@ _ALIASES = {
 }
 # Networks without batch normalisation, and transformers, lose their pretraining at the usual rate.
 _LEARNING_RATES = {
-    "efficientnet": 5e-4,
+    "efficientnet": 1e-3,
     "lenet5": 1e-3,
-    "resnet": 5e-4,
+    "resnet": 1e-3,
     "vgg": 1e-4,
     "alexnet": 1e-4,
     "vit": 3e-5,

@@ -15,7 +15,7 @@ class TrainSettings(DataSettings):
     """The labels that count as malignant (default: the data set's own, or mel, bcc and akiec)."""
     positive: tuple[str, ...] = ()
     """The label to detect in a binary task, or the labels that get a one-vs-rest model."""
-    epochs: int = Field(default=10, ge=1)
+    epochs: int = Field(default=20, ge=1)
     """Passes over the photographs. A rerun with more goes on from the last."""
     size: int | None = Field(default=None, ge=32, le=1024)
     """Side of the input in pixels (default: what the weights were trained at)."""
@@ -51,7 +51,7 @@ class TrainSettings(DataSettings):
     """Keep a running average of the weights, and use that."""
     select: Literal["auroc", "balanced_accuracy", "worst_group", "last"] = "auroc"
     """The validation measure that chooses the best epoch and stops early."""
-    patience: int = Field(default=6, ge=1)
+    patience: int = Field(default=8, ge=1)
     """Stop after this many epochs with no gain."""
     flips: Literal["horizontal", "all", "none"] = "horizontal"
     """Flips that each prediction is averaged over."""
