@@ -26,7 +26,8 @@ def run(capsys):
     def command(*arguments, status=0):
         capsys.readouterr()
         result = main([str(argument) for argument in arguments])
-        printed = "".join(capsys.readouterr())
+        captured = capsys.readouterr()
+        printed = captured.err + captured.out
         assert result == status, printed
         return printed
 

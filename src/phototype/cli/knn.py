@@ -5,6 +5,7 @@ from phototype.classical.settings import KnnSettings
 from phototype.cli.options import DATA_HELP, MODEL_HELP, add_action, add_out, define_command, read_settings
 from phototype.cli.output import exit_status
 from phototype.cli.train import print_run
+from phototype.data.settings import SelectionSettings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     adding = add_action(actions, "add", "Add labelled images to a KNN model, without refitting.")
     adding.add_argument("model", metavar="MODEL", type=Path, help=MODEL_HELP)
     adding.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
-    define_command(adding, run_add)
+    define_command(adding, run_add, SelectionSettings)
 
 
 def run_fit(options: argparse.Namespace) -> int:
@@ -30,8 +31,9 @@ def run_fit(options: argparse.Namespace) -> int:
 
 
 def run_add(options: argparse.Namespace) -> int:
+    settings = read_settings(options)
     from phototype.workflows import add_to_knn
 
-    added, errors = add_to_knn(options.model, options.data)
+    added, errors = add_to_knn(options.model, options.data, settings)
     print(f"Added {added:,} cases to {options.model}.")
     return exit_status(errors)

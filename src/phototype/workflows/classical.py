@@ -12,6 +12,8 @@ from phototype.classical import knn, psoriasis
 from phototype.classical.settings import KnnSettings, PsoriasisSettings
 from phototype.data.loading import Data, load_data, load_split_data
 from phototype.data.manifest import without_failed_variants
+from phototype.data.settings import SelectionSettings
+from phototype.data.splits import sample_images
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, atomic_path
@@ -66,9 +68,10 @@ def _fit(
     return replace(run, errors=errors + run.errors)
 
 
-def add_to_knn(model: PathLike, data: Data) -> tuple[int, list[str]]:
+def add_to_knn(model: PathLike, data: Data, settings: SelectionSettings | None = None) -> tuple[int, list[str]]:
     """Add DATA's labelled images to a KNN bundle, in place. Returns how many were new, and what failed."""
-    folder, table = find_bundle(model), without_failed_variants(load_data(data))
+    settings, folder = settings or SelectionSettings(), find_bundle(model)
+    table = without_failed_variants(sample_images(load_data(data, settings.where), settings))
     if (held_out := table["split"] == "test").any():
         log.info(f"Leaving out {held_out.sum():,} images of the test split.")
     with filelock.FileLock(folder / ".lock"):

@@ -31,7 +31,7 @@ class Versions:
             self._database.insert(
                 "versions",
                 **{"name": name, "version": version, "digest": digest, "kind": bundle.kind, "state": "waiting"},
-                **{key: value and json.dumps(value) for key, value in facts.items()},
+                **{key: json.dumps(value) for key, value in facts.items() if value is not None},
                 created=time.time(),
                 note=note,
             )
