@@ -25,6 +25,12 @@ def credential(run, state, action, name):
     return run("serve", action, name, "--state", state).strip().replace("=", " ").split()[-1]
 
 
+def follow(control):
+    """Click, and wait for the next page, which a reload would otherwise race."""
+    with control.page.expect_navigation():
+        control.click()
+
+
 def test_the_whole_loop_in_a_browser(run, trained, drawn, lesion, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("This test needs Chromium on the PATH.")
@@ -48,7 +54,7 @@ def test_the_whole_loop_in_a_browser(run, trained, drawn, lesion, tmp_path):
         page.goto(address)
         page.get_by_label("Name").fill(name)
         page.get_by_label("Password").fill(secret)
-        page.get_by_role("button", name=button).click()
+        follow(page.get_by_role("button", name=button))
         return page
 
     with cloud, edge, sync_playwright() as playwright:
@@ -61,36 +67,35 @@ def test_the_whole_loop_in_a_browser(run, trained, drawn, lesion, tmp_path):
         assert phone.evaluate("document.querySelector('input[type=file]').files[0].size") < 100_000
         phone.get_by_label("Your phototype").select_option("V")
         phone.get_by_label("Share this photo").check()
-        phone.get_by_role("button", name="Check").click()
-        phone.wait_for_url("**/cases/*")
+        follow(phone.get_by_role("button", name="Check"))
         shown(phone, "it is kept for learning")
-        phone.get_by_role("button", name="Send to a clinician").click()
+        follow(phone.get_by_role("button", name="Send to a clinician"))
 
         desk = sign_in(cloud.address, 1200, "dr", password, "Sign in")
         shown(desk, "Asked for a clinician")
-        desk.get_by_role("link", name="UTC").click()
+        follow(desk.get_by_role("link", name="UTC"))
         shown(desk, "No clinician has reviewed")
         correction = ({"benign", "malignant"} - {desk.get_by_label("True label").input_value()}).pop()
         desk.get_by_label("True label").select_option(correction)
         desk.get_by_label("Reply").fill("Please book a visit.")
-        desk.get_by_role("button", name="Save and reply").click()
+        follow(desk.get_by_role("button", name="Save and reply"))
         shown(phone, f"The clinician's label: {correction}")
-        phone.get_by_role("button", name="5", exact=True).click()
+        follow(phone.get_by_role("button", name="5", exact=True))
 
-        desk.get_by_role("link", name="Status").click()
-        desk.get_by_role("button", name="Retrain now").click()
+        follow(desk.get_by_role("link", name="Status"))
+        follow(desk.get_by_role("button", name="Retrain now"))
         # Eight hold-out lesions can't show that nothing was lost, so it is the clinician's decision.
         shown(desk, "Your decision: lesions, version 2")
         assert edge.models() == {"lesions": "1"}
-        desk.get_by_role("button", name="Publish").click()
+        follow(desk.get_by_role("button", name="Publish"))
         wait_for(lambda: edge.models() == {"lesions": "2"})
         shown(desk, "Serving lesions 2")
 
-        phone.get_by_role("link", name="History").click()
+        follow(phone.get_by_role("link", name="History"))
         shown(phone, "chance of malignant")
         phone.get_by_text("Delete everything").click()
-        phone.get_by_role("button", name="Delete my account").click()
-        desk.get_by_role("link", name="Reviewed").click()
+        follow(phone.get_by_role("button", name="Delete my account"))
+        follow(desk.get_by_role("link", name="Reviewed"))
         shown(desk, "There are none.")
     assert not list(state.rglob("*.jpg"))
 
