@@ -56,4 +56,4 @@ def command(*arguments):
 
 def versus(name, ours, baseline, unit, baseline_name, higher_is_better=False):
     ratio = ours / baseline if higher_is_better else baseline / ours
-    print(f"{name}: {ours:,.2f} {unit}; {baseline_name} {baseline:,.2f} {unit}; {ratio:.2f}× as fast", flush=True)
+    print(f"{name}: {ours:,.3f} {unit}; {baseline_name} {baseline:,.3f} {unit}; {ratio:.2f}× as fast", flush=True)

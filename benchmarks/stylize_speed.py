@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from common import command, in_own_process, parse, seconds, versus
 from safetensors.torch import save_file
@@ -63,15 +64,17 @@ def plain_step_seconds():
     return seconds(step, STEPS)
 
 
-def tuned_step_seconds(weights, **values):
+def tuned_step_seconds(weights, variants=60_090, **values):
     """A whole run over its steps, so it includes the final measuring pass and the copies to and from the device."""
     settings = StylizeSettings(steps=STEPS, **values)
-    gatys = Gatys(VggFeatures.pretrained("vgg19", weights), settings, pick_device(), variants=60_090)
+    gatys = Gatys(VggFeatures.pretrained("vgg19", weights), settings, pick_device(), variants)
     start, style = np.random.default_rng(0).integers(0, 256, (2, 512, 512, 3), np.uint8)
     guide = np.ones((512, 512), np.float32)
     batch = [Canvas(start, guide, gatys.style_grams(style, guide))] * gatys.batch_size
-    gatys.run(batch)
-    return seconds(lambda: gatys.run(batch)) / STEPS / len(batch)
+    gatys.submit(batch)[0]()
+    # Several batches back to back, as in a job, and long enough for a GPU to reach its power limit.
+    batches = batch * (10 if GPU else 1)
+    return seconds(lambda: gatys.submit(batches)[-1](), 3 if GPU else 1) / STEPS / len(batches)
 
 
 def decode_score_encode(row):
@@ -89,12 +92,18 @@ def main(scratch):
     if "step" in options.only:
         # In a process of its own, so that it gains nothing from our allocator's settings.
         plain = 1000 * float(in_own_process(__file__, "plain")[2][-1])
-        for precision in ("auto", "fp32"):
-            tuned = 1000 * tuned_step_seconds(weights, precision=precision)
-            versus(f"Gatys step, VGG19, 512², precision {precision}", tuned, plain, "ms", "plain fp32 loop")
+        others = {"a short job": {"variants": 12}} if GPU else {"fp32": {"precision": "fp32"}}
+        for name, values in ({"default": {}} | others).items():
+            tuned = 1000 * tuned_step_seconds(weights, **values)
+            versus(f"Gatys step, VGG19, 512², {name}", tuned, plain, "ms", "plain fp32 loop")
     if "files" in options.only:
-        settings, made = StylizeSettings(weights=weights, limit=1000 if GPU else 1), []
-        taken = seconds(lambda: made.append(stylize(full_size, scratch / "gatys", settings).made))
+        # Links make the full-size images go round a job that is long enough for a GPU.
+        table = pd.concat([load_data(full_size)] * 10).head(280 if GPU else 1)
+        links = [scratch / f"{number}.jpg" for number in range(len(table))]
+        for link, image in zip(links, table["image"], strict=True):
+            link.symlink_to(image)
+        table, settings, made = table.assign(image=list(map(str, links))), StylizeSettings(weights=weights), []
+        taken = seconds(lambda: made.append(stylize(table, scratch / "gatys", settings).made))
         print(f"Files to files, VGG19, default settings: {made[0] / taken:.2f} variants a second ({made[0]} variants)")
     if "pigment" in options.only:
         rows, settings = list(load_data(full_size).head(70).itertuples()), StylizeSettings(method="pigment", limit=70)

@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +18,10 @@ from phototype.stylize.gatys import Gatys
 from phototype.stylize.losses import gram_matrix, pixel_shares
 from phototype.stylize.sources import Source
 from phototype.stylize.styles import Styles
+
+
+def styled(gatys, canvases):
+    return [wait() for wait in gatys.submit(canvases)]
 
 
 @pytest.fixture
@@ -67,7 +76,7 @@ def test_the_tuned_loop_matches_a_plain_fp32_loop(engine, vgg_weights, backbone,
         optimizer.step()
     expected = 255 * (pixels.detach().clamp(0, 1) - start).permute(1, 2, 0).numpy()
     assert np.abs(expected).max() > 1
-    assert np.abs(gatys.run([canvas])[0].change - expected).mean() < 0.01 * np.abs(expected).mean()
+    assert np.abs(styled(gatys, [canvas])[0].change - expected).mean() < 0.01 * np.abs(expected).mean()
 
 
 def test_the_masked_gram_matrix_and_its_gradient():
@@ -81,20 +90,20 @@ def test_the_masked_gram_matrix_and_its_gradient():
 @pytest.mark.parametrize("optimizer", ["sgd", "adam", "lbfgs"])
 def test_style_loss_falls_the_lesion_is_held_and_the_batch_makes_no_difference(engine, optimizer):
     gatys, (light, middle, dark) = engine(optimizer=optimizer)
-    alone = gatys.run([dark])[0]
+    alone = styled(gatys, [dark])[0]
     assert alone.style_loss_ratio < 0.95
     assert not alone.change[dark.guide == 0].any()
-    for other in (gatys.run([light, dark])[1], gatys.run([dark, middle, light])[0]):
+    for other in (styled(gatys, [light, dark])[1], styled(gatys, [dark, middle, light])[0]):
         assert np.abs(other.change - alone.change).mean() < 0.02
 
 
 def test_bf16_is_close_to_fp32(engine):
     (full, canvases), (half, half_canvases) = engine(), engine(precision="bf16")
-    error = np.square(full.run(canvases[2:])[0].change - half.run(half_canvases[2:])[0].change).mean()
+    error = np.square(styled(full, canvases[2:])[0].change - styled(half, half_canvases[2:])[0].change).mean()
     assert 10 * np.log10(255**2 / error) > 42
 
 
-def test_the_compiled_step_is_one_graph_for_any_batch(engine, monkeypatch):
+def test_the_compiled_step_is_not_compiled_again_for_a_short_batch(engine, monkeypatch):
     graphs = []
     compile_for_real = torch.compile
     monkeypatch.setattr(
@@ -105,19 +114,26 @@ def test_the_compiled_step_is_one_graph_for_any_batch(engine, monkeypatch):
         ),
     )
     (eager, canvases), (compiled, _) = engine(), engine(compile="always")
-    compiled.run(canvases)
-    assert np.abs(compiled.run(canvases[:1])[0].change - eager.run(canvases[:1])[0].change).mean() < 0.02
-    assert len(graphs) == 1
+    styled(compiled, canvases)
+    assert len(graphs) == 2  # The losses, and the shaping of their gradient.
+    assert np.abs(styled(compiled, canvases[:1])[0].change - styled(eager, canvases[:1])[0].change).mean() < 0.02
+    assert len(graphs) == 2
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(engine, monkeypatch):
     gatys, canvases = engine()
-    optimise = gatys._optimise
+    optimise = gatys._submit_batch
 
     def tight(batch):
         if len(batch) > 1:
             raise torch.OutOfMemoryError
         return optimise(batch)
 
-    monkeypatch.setattr(gatys, "_optimise", tight)
-    assert (len(gatys.run(canvases)), gatys.batch_size) == (3, 1)
+    monkeypatch.setattr(gatys, "_submit_batch", tight)
+    assert (len(styled(gatys, canvases)), gatys.batch_size) == (3, 1)
+
+
+def test_the_fused_kernels_match_pytorch_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    command = [sys.executable, Path(__file__).with_name("kernel_errors.py")]
+    assert float(subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "1"})) < 1e-5

@@ -111,7 +111,7 @@ def test_a_loss_that_is_not_finite_fails_by_name_and_writes_nothing(run, drawn, 
 @pytest.mark.parametrize("fault", ["memory", "disk"])
 def test_finished_variants_survive_a_fault(run, drawn, gatys, tmp_path, monkeypatch, fault):
     command, calls = ("stylize", drawn, *gatys, "--limit", 1, "--batch-size", 1, "--out", tmp_path), []
-    optimise, write = Gatys._optimise, Path.write_bytes
+    optimise, write = Gatys._submit_batch, Path.write_bytes
 
     def third_batch_fails(self, batch):
         calls.append(1)
@@ -127,7 +127,7 @@ def test_finished_variants_survive_a_fault(run, drawn, gatys, tmp_path, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(
-            *((Gatys, "_optimise", third_batch_fails) if fault == "memory" else (Path, "write_bytes", disk_fills))
+            *((Gatys, "_submit_batch", third_batch_fails) if fault == "memory" else (Path, "write_bytes", disk_fills))
         )
         assert "Finished variants are kept" in run(*command, status=2)
     survivors = [read_image(path).shape for path in files(tmp_path)]

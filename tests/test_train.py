@@ -17,6 +17,7 @@ from phototype.bundles import Bundle
 from phototype.data import assign_splits, load_data, read_manifest, write_manifest
 from phototype.images import read_image
 from phototype.networks.factory import Architecture, Classifier
+from phototype.networks.workers import prepare_in_processes
 from phototype.skin.drawn import draw_lesion
 from phototype.skin.grain import grain, paint
 from phototype.train import TrainSettings, module
@@ -66,10 +67,10 @@ def test_stored_variants_are_trained_on_and_not_shifted_again(run, drawn, tmp_pa
     run("stylize", drawn, "--method", "pigment", "--phototypes", "I", "VI", "--out", tmp_path / "variants")
     augment, changed = module.ClassifierTraining.augment, []
 
-    def watched(self, batch):
-        images = augment(self, batch)
-        moved = (images != batch["pixels"].permute(0, 3, 1, 2) / 255).flatten(1).any(1)
-        changed.extend(zip(batch["original"].tolist(), moved.tolist(), strict=True))
+    def watched(self, pixels, original):
+        images = augment(self, pixels, original)
+        moved = (images != pixels.permute(0, 3, 1, 2) / 255).flatten(1).any(1)
+        changed.extend(zip(original.tolist(), moved.tolist(), strict=True))
         return images
 
     monkeypatch.setattr(module.ClassifierTraining, "augment", watched)
@@ -209,12 +210,34 @@ def test_the_compiled_step_gives_the_same_model(drawn, tmp_path, monkeypatch):
         train(
             drawn,
             tmp_path / name,
-            TrainSettings(model="lenet5", epochs=1, dropout=0, restyle=False, precision="fp32", compile=name),
+            TrainSettings(
+                model="lenet5", epochs=1, dropout=0, restyle=False, precision="fp32", device="cpu", compile=name
+            ),
         )
     assert asked == ["reduce-overhead"]
     assert probabilities(tmp_path / "always/predictions.csv") == pytest.approx(
         probabilities(tmp_path / "never/predictions.csv"), abs=1e-3
     )
+
+
+def test_a_step_that_makes_its_own_gradients_for_a_graph_gives_the_same_model(drawn, tmp_path, monkeypatch):
+    settings = TrainSettings(model="lenet5", epochs=2, restyle=False, precision="fp32", device="cpu")
+    train(drawn, tmp_path / "plain", settings)
+    monkeypatch.setattr(module, "Replayed", lambda function, changes: function)
+    monkeypatch.setattr(
+        "phototype.train.fitting.ClassifierTraining",
+        lambda *arguments, replays: module.ClassifierTraining(*arguments, replays=True),
+    )
+    train(drawn, tmp_path / "replayed", settings)
+    assert np.array_equal(*(probabilities(tmp_path / name / "predictions.csv") for name in ("plain", "replayed")))
+
+
+def test_worker_processes_keep_each_images_inputs_and_errors_in_order():
+    def prepare(number):
+        return f"no {number}" if 15 <= number <= 32 else [np.full((2, 2), number)] * (1 + number % 3)
+
+    found = list(prepare_in_processes(prepare, list(range(40))))
+    np.testing.assert_equal(found, list(map(prepare, range(40))))
 
 
 def test_wandb_offline_gets_curves_the_table_and_samples(drawn, tmp_path):

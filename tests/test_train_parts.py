@@ -13,7 +13,7 @@ from phototype.data import load_data
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
 from phototype.networks.factory import Architecture, Classifier
-from phototype.networks.speed import capture_cuda_graphs, fold_batch_norms, speed_up_cpu_training
+from phototype.networks.speed import fold_batch_norms, speed_up_cpu_training
 from phototype.ranks import Rank
 from phototype.train import TrainSettings
 from phototype.train.cache import ImageCache
@@ -134,21 +134,6 @@ def test_the_faster_layers_compute_the_same():
     fold_batch_norms(fast.eval().network)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in fast.modules())
     torch.testing.assert_close(fast(images), plain.eval()(images), atol=1e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize("captures", [True, False])
-def test_capturing_graphs_leaves_the_network_as_it_was(monkeypatch, captures):
-    def trial_passes(network, samples, **_):
-        assert network(*samples).dtype == torch.bfloat16
-        if not captures:
-            raise RuntimeError("operation not permitted when stream is capturing")
-
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", trial_passes)
-    network = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4))
-    before, address = copy.deepcopy(network.state_dict()), network[1].running_mean.data_ptr()
-    capture_cuda_graphs(network, torch.rand(2, 3, 8, 8), bf16=True)
-    torch.testing.assert_close(network.state_dict(), before)
-    assert network[1].running_mean.data_ptr() == address
 
 
 def test_calibration_recovers_the_temperature_and_the_threshold_balances():

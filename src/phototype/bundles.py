@@ -161,6 +161,7 @@ class Model(Protocol):
 
     bundle: Bundle
     batch_size: int
+    on_gpu: bool
     decode_side: int
     """Photographs may be decoded at a reduced size, down to this side."""
 

@@ -36,7 +36,7 @@ class Explanation:
 
 
 class KnnModel:
-    batch_size, decode_side = 256, _DECODE_SIDE
+    batch_size, on_gpu, decode_side = 256, False, _DECODE_SIDE
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, tensors = bundle, bundle.tensors

@@ -20,7 +20,7 @@ def feature_names() -> list[str]:
 
 
 class PsoriasisModel:
-    batch_size, decode_side = 256, 2 * SIDE
+    batch_size, on_gpu, decode_side = 256, False, 2 * SIDE
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle

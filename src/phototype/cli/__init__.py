@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from phototype import __version__
 from phototype.errors import PhototypeError
+from phototype.memory import collect_garbage_seldom
 
 _COMMANDS = {
     "demo": "Restyle, train and audit a small sample, in a few minutes.",
@@ -28,6 +29,7 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit 0 on success, 1 if some items failed, 2 for a user's mistake and 3 for a failed gate."""
+    collect_garbage_seldom()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         "phototype",

@@ -46,7 +46,7 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
         elif any(get_origin(member) is dict for member in get_args(field.annotation)):
             how = {"metavar": "YAML", "type": _inline_yaml}
         text = field.description or ""
-        if field.default not in (None, (), "") and not field.is_required():
+        if field.default not in (None, (), "") and not (field.is_required() or field.default_factory):
             shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
             text = f"{text.removesuffix('.')} (default: {shown})."
         group.add_argument(

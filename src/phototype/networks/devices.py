@@ -1,12 +1,16 @@
 """Choosing a device and a precision, and setting the process up to use them well."""
 
-import ctypes
-import platform
+from collections.abc import Sequence
+from subprocess import CalledProcessError
 
+import numpy as np
 import psutil
 import torch
+from torch import Tensor
 
 from phototype.errors import PhototypeError
+from phototype.memory import keep_freed_memory
+from phototype.progress import log
 from phototype.ranks import Rank
 
 
@@ -14,12 +18,24 @@ def pick_device(name: str = "auto") -> torch.device:
     """This rank's GPU if there is one, else the CPU."""
     if name == "cuda" and not torch.cuda.is_available():
         raise PhototypeError("--device cuda was asked for, but PyTorch finds no GPU. Use --device cpu.")
+    keep_freed_memory()
     if name == "cpu" or not torch.cuda.is_available():
-        keep_freed_memory()
         return torch.device("cpu")
-    torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")
-    return torch.device("cuda", Rank.from_environment().local % torch.cuda.device_count())
+    device = torch.device("cuda", Rank.from_environment().local % torch.cuda.device_count())
+    # Triton launches on the current device, wherever its tensors are.
+    torch.cuda.set_device(device)
+    return device
+
+
+def stack_on(device: torch.device, arrays: Sequence[np.ndarray] | np.ndarray, count: int = 0) -> Tensor:
+    """Stack arrays on a device, repeating the last until there are `count`."""
+    arrays = [*arrays, *[arrays[-1]] * (count - len(arrays))]
+    # From pinned memory the copy is several times as quick, and the host does not wait for it.
+    dtype = getattr(torch, arrays[0].dtype.name)
+    staged = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=device.type == "cuda")
+    np.stack(arrays, out=staged.numpy())
+    return staged.to(device, non_blocking=True)
 
 
 def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
@@ -31,14 +47,19 @@ def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def can_compile(device: torch.device) -> bool:
+    """Whether this is a GPU that Triton can build kernels for, which takes a C compiler."""
+    if device.type != "cuda":
+        return False
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except (ImportError, RuntimeError, CalledProcessError) as error:
+        log.info(f"Triton can't build kernels here, so the GPU runs slower ({error}).")
+        return False
+    return True
+
+
 def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back to the kernel: the page faults cost half a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)

@@ -1,6 +1,5 @@
 """Changes to a network that leave its results alone and make it faster."""
 
-import copy
 from typing import Any
 
 import timm
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
-from phototype.progress import log
-
 
 def speed_up_cpu_training(network: nn.Module) -> None:
     """Avoid the backward kernels that are slow on a CPU. Parameters and their names stay as they are."""
@@ -21,23 +18,6 @@ def speed_up_cpu_training(network: nn.Module) -> None:
             module.__class__ = _SqueezeExcite
         elif type(module) is nn.Conv2d and _has_slow_backward(module):
             module.__class__ = _Depthwise
-
-
-def capture_cuda_graphs(network: nn.Module, sample: Tensor, bf16: bool) -> None:
-    """Replay the training passes for batches like `sample` as CUDA graphs, since launching kernels is the limit.
-
-    It gains less than compiling does, but takes a second. The network must stay on `sample`'s device.
-    """
-    before = copy.deepcopy(network.to(sample.device).train().state_dict())
-    try:
-        with torch.autocast(sample.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
-            torch.cuda.make_graphed_callables(network, (sample,), allow_unused_input=True)
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        log.info(f"This network can't be captured in CUDA graphs, so it runs without them ({error}).")
-    # The trial passes moved the batch statistics.
-    network.load_state_dict(before)
 
 
 def fold_batch_norms(network: nn.Module) -> None:

@@ -21,7 +21,7 @@ def vgg_weights(backbone: str, given: Path | None) -> Path:
 
 
 class VggFeatures(nn.Module):
-    """From sRGB in 0–1 to the style layers (relu1_1 to relu5_1) and the content layer (relu4_2)."""
+    """From a normalised image to the style layers (relu1_1 to relu5_1) and the content layer (relu4_2)."""
 
     mean: Tensor
     std: Tensor
@@ -52,8 +52,12 @@ class VggFeatures(nn.Module):
             ) from None
         return network
 
-    def forward(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
-        activations = ((images - self.mean) / self.std).to(next(self.parameters()).dtype)
+    def normalise(self, images: Tensor) -> Tensor:
+        """sRGB from 0 to 1 as the network's input."""
+        return ((images - self.mean) / self.std).to(next(self.parameters()).dtype)
+
+    def forward(self, normalised: Tensor) -> tuple[list[Tensor], Tensor]:
+        activations = normalised.contiguous(memory_format=torch.channels_last)
         styles, content = [], activations
         for index, layer in enumerate(self.features):
             activations = layer(activations)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.spatial import distance
 
 from phototype.data.groups import among
@@ -13,8 +12,8 @@ from phototype.data.manifest import is_variant, without_failed_variants
 from phototype.errors import PhototypeError
 from phototype.images import read_image, to_square
 from phototype.networks.devices import pick_device
-from phototype.networks.factory import Architecture, Classifier, as_batch
-from phototype.networks.model import decode_side, inference_batch_size
+from phototype.networks.factory import Architecture, Classifier
+from phototype.networks.model import Inference, decode_side
 from phototype.progress import in_batches, map_ahead, progress_bar
 from phototype.skin.phototypes import PHOTOTYPES, choose_tones
 from phototype.study.settings import RealismSettings
@@ -72,14 +71,12 @@ def realism(variants: Data, real: Data, settings: RealismSettings | None = None)
     }
 
 
-@torch.inference_mode()
 def _features(paths: list[str], settings: RealismSettings) -> np.ndarray:
-    architecture, device = Architecture.named(settings.model, settings.size), pick_device()
+    architecture = Architecture.named(settings.model, settings.size)
     if architecture.name in ("lenet5", "alexnet"):
         raise PhototypeError("--model needs a pretrained timm network here, such as efficientnet_b0 or dinov2.")
-    network, size = Classifier(architecture, 0, architecture.pretrained_weights()).eval().to(device), architecture.size
+    headless, size = Classifier(architecture, 0, architecture.pretrained_weights()), architecture.size
+    inference = Inference(headless, "none", size, pick_device())
     images = map_ahead(lambda path: to_square(read_image(path, at_least=decode_side(size)), size), paths)
-    batches = in_batches(progress_bar("Reading features", len(paths), images), inference_batch_size(size, device))
-    return (
-        torch.cat([network(as_batch(torch.from_numpy(np.stack(batch)).to(device))) for batch in batches]).cpu().numpy()
-    )
+    batches = in_batches(progress_bar("Reading features", len(paths), images), inference.batch_size)
+    return np.concatenate([inference(np.stack(batch)) for batch in batches])

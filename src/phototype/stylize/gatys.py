@@ -1,6 +1,8 @@
 """Gatys style transfer on a batch. Each image is its own problem: none affects another's result."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,17 +10,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from phototype.errors import PhototypeError
-from phototype.networks.devices import free_memory, uses_bf16
+from phototype.networks.devices import can_compile, free_memory, stack_on, uses_bf16
+from phototype.networks.graphs import Replayed
 from phototype.networks.vgg import VggFeatures
 from phototype.stylize.canvas import Canvas, Styled
-from phototype.stylize.losses import GatysLoss, gram_matrix, pixel_shares
+from phototype.stylize.losses import content_loss, measure, pixel_shares, style_losses
 from phototype.stylize.settings import StylizeSettings
 
 _RATES = {"sgd": 0.003, "adam": 0.005, "lbfgs": 1.0}
 # Peak bytes for each pixel of a step in bf16, with room to spare.
 _BYTES_PER_PIXEL = 3000
-# Compiling takes about 20 s and saves most of a millisecond a step for each 512² image.
-_STEPS_THAT_REPAY_COMPILING = 30_000
+# For each 512² image, compiling saves most of a millisecond a step and takes 30 s; beside the fused kernels, a tenth
+# and 10 s.
+_STEPS_THAT_REPAY_COMPILING, _STEPS_THAT_REPAY_WHEN_FUSED = 40_000, 100_000
+
+Pending = Callable[[], Styled]
 
 
 class Gatys:
@@ -28,11 +34,23 @@ class Gatys:
         self.dtype = torch.bfloat16 if uses_bf16(device, settings.precision) else torch.float32
         self.network = network.to(device)
         network.features.to(dtype=self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.eager_loss = GatysLoss(network)
-        work = variants * settings.steps * (settings.size / 512) ** 2
-        repays = device.type == "cuda" and work >= _STEPS_THAT_REPAY_COMPILING
-        self.compiled = settings.compile == "always" or (settings.compile == "auto" and repays)
-        self.loss = torch.compile(self.eager_loss, dynamic=False) if self.compiled else self.eager_loss
+        self._measure: Callable[[Tensor, list[Tensor]], tuple[list[Tensor], Tensor]] = partial(measure, network)
+        builds = settings.compile != "never" and can_compile(device)
+        # The kernels' tiles are sized for Hopper, and have run on nothing else.
+        fused = builds and self.dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) == (9, 0)
+        if fused:
+            from phototype.stylize.fused import FusedMeasure
+
+            self._measure = FusedMeasure(network)
+        enough = _STEPS_THAT_REPAY_WHEN_FUSED if fused else _STEPS_THAT_REPAY_COMPILING
+        repays = builds and variants * settings.steps * (settings.size / 512) ** 2 >= enough
+        compiles = settings.compile == "always" or repays
+        tuned: Any = partial(torch.compile, dynamic=False, disable=not compiles)
+        self._step_losses, self._shape_gradient = tuned(self._losses), tuned(_guided_gradient)
+        replays = device.type == "cuda" and settings.compile != "never" and settings.optimizer != "lbfgs"
+        self._run = Replayed(self._optimise) if replays else self._optimise
+        # Compiled steps and graphs have one batch size, so a short batch is padded rather than built again.
+        self._pads = compiles or replays
         self.batch_size = 1 if settings.optimizer == "lbfgs" else settings.batch_size or self._batch_that_fits()
 
     def _batch_that_fits(self) -> int:
@@ -42,25 +60,24 @@ class Gatys:
         enough = (12 * 512**2 if self.device.type == "cuda" else 256**2) // pixels
         return max(1, min(fits, enough, 96))
 
-    def to_batch(self, images: Sequence[np.ndarray]) -> Tensor:
-        """8-bit images as a channels-last batch from 0 to 1."""
-        return torch.from_numpy(np.stack(images)).to(self.device).permute(0, 3, 1, 2) / 255
+    def _grams(self, images: Tensor, shares: list[Tensor]) -> list[Tensor]:
+        return self._measure(self.network.normalise(images), shares)[0]
 
     @torch.no_grad()
     def style_grams(self, style: np.ndarray, guide: np.ndarray) -> list[Tensor]:
-        shares = pixel_shares(torch.from_numpy(guide).to(self.device)[None, None])
-        styles, _ = self.network(self.to_batch([style]))
-        return [gram_matrix(features, share)[0] for features, share in zip(styles, shares, strict=True)]
+        shares = pixel_shares(stack_on(self.device, [guide])[:, None])
+        return [gram[0] for gram in self._grams(_as_planes(stack_on(self.device, [style])), shares)]
 
-    def run(self, canvases: Sequence[Canvas]) -> list[Styled]:
-        """Optimise canvases of one shape, in smaller batches if the memory runs out."""
-        results: list[Styled] = []
+    def submit(self, canvases: Sequence[Canvas]) -> list[Pending]:
+        """Start optimising canvases of one shape, in smaller batches if the memory runs out.
+
+        Calling a result waits for it, so a GPU can be given its next batch first.
+        """
+        results: list[Pending] = []
         while len(results) < len(canvases):
-            batch = list(canvases[len(results) : len(results) + self.batch_size])
-            # A compiled step has one batch size, so a short batch is padded rather than compiled again.
-            padding = batch[-1:] * (self.batch_size - len(batch)) if self.compiled else []
+            batch = canvases[len(results) : len(results) + self.batch_size]
             try:
-                results += self._optimise(batch + padding)[: len(batch)]
+                results += self._submit_batch(batch)
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise PhototypeError(
@@ -69,44 +86,63 @@ class Gatys:
                 self.batch_size = max(1, len(batch) // 2)
         return results
 
-    def _optimise(self, canvases: list[Canvas]) -> list[Styled]:
-        settings = self.settings
-        start = self.to_batch([canvas.start for canvas in canvases])
-        guide = torch.from_numpy(np.stack([canvas.guide for canvas in canvases])).to(self.device)[:, None]
+    def _submit_batch(self, canvases: Sequence[Canvas]) -> list[Pending]:
+        batch = [*canvases, *[canvases[-1]] * (self.batch_size - len(canvases)) * self._pads]
+        starts = stack_on(self.device, [canvas.start for canvas in batch])
+        guides = stack_on(self.device, [canvas.guide for canvas in batch])
+        grams = [torch.stack(layer) for layer in zip(*(canvas.style_grams for canvas in batch), strict=True)]
+        changes, ratios = (out.to("cpu", non_blocking=True).numpy() for out in self._run(starts, guides, *grams))
+        copied = torch.cuda.Event(blocking=True) if self.device.type == "cuda" else None
+        if copied:
+            copied.record()
+
+        def result(place: int) -> Styled:
+            if copied:
+                copied.synchronize()
+            return Styled(changes[place], float(ratios[place]))
+
+        return [partial(result, place) for place in range(len(canvases))]
+
+    def _optimise(self, starts: Tensor, guides: Tensor, *style_grams: Tensor) -> tuple[Tensor, Tensor]:
+        """Each canvas's change in 8-bit levels, and the share of its style loss that is left."""
+        settings, start, guide, grams = self.settings, _as_planes(starts), guides[:, None], list(style_grams)
         shares = pixel_shares(guide)
-        grams = [torch.stack(layer) for layer in zip(*(canvas.style_grams for canvas in canvases), strict=True)]
-        content_shape = (len(start), start.shape[2] // 8, start.shape[3] // 8, 512)
-        content_target = start.new_zeros(content_shape, dtype=self.dtype).permute(0, 3, 1, 2)
-        # L-BFGS flattens its parameters, which channels-last does not allow.
-        layout = torch.contiguous_format if settings.optimizer == "lbfgs" else torch.channels_last
-        pixels = start.clone(memory_format=layout).requires_grad_()
-        shape_gradient = _guided_gradient(guide, settings.optimizer) if settings.recipe == "guided" else None
+        content_target = start.new_zeros(*shares[3].shape[:2], 512, dtype=self.dtype)
+        pixels = start.clone().requires_grad_()
+        guided = settings.recipe == "guided"
+        reach = _reach(guide)
         first_style_loss: list[Tensor] = []
 
         def closure() -> Tensor:
-            content_loss, style_loss, content = self.loss(pixels, shares, grams, content_target)
+            content_error, style_loss, content = self._step_losses(pixels, shares, grams, content_target)
             # The first pass doubles as the pass that finds the content target, where that loss is 0.
-            loss = (settings.alpha * bool(first_style_loss) * content_loss + settings.beta * style_loss).sum()
+            loss = settings.alpha * bool(first_style_loss) * content_error + settings.beta * style_loss.sum()
             (gradient,) = torch.autograd.grad(loss, pixels)
+            gradient = gradient.contiguous()
+            pixels.grad = self._shape_gradient(gradient, *reach, settings.optimizer) if guided else gradient
             if not first_style_loss:
                 first_style_loss.append(style_loss.detach())
                 content_target.copy_(content)
-            pixels.grad = (shape_gradient(gradient) if shape_gradient else gradient).contiguous(memory_format=layout)
             return loss.detach()
 
         optimizer = self._optimizer(pixels)
         rate = optimizer.param_groups[0]["lr"]
         for step in range(settings.steps):
-            if shape_gradient and settings.optimizer != "lbfgs":
+            if guided and settings.optimizer != "lbfgs":
                 optimizer.param_groups[0]["lr"] = rate * (1 - step / settings.steps)
             optimizer.step(closure)  # type: ignore[arg-type]
 
         with torch.no_grad():
-            pixels.clamp_(0, 1)
-            last_style_loss = self.eager_loss(pixels, shares, grams, content_target)[1]
-            ratios = last_style_loss / first_style_loss[0].clamp_min(1e-30)
-            changes = ((pixels - start) * 255).permute(0, 2, 3, 1).cpu().numpy()
-        return [Styled(change, ratio) for change, ratio in zip(changes, ratios.tolist(), strict=True)]
+            last_style_loss = style_losses(self._grams(pixels.clamp_(0, 1), shares), grams)
+            changes = ((pixels - start) * 255).permute(0, 2, 3, 1).contiguous()
+        return changes, last_style_loss / first_style_loss[0].clamp_min(1e-30)
+
+    def _losses(
+        self, pixels: Tensor, shares: list[Tensor], style_grams: list[Tensor], content_target: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The content loss, each image's style loss, and the content features."""
+        grams, content = self._measure(self.network.normalise(pixels), shares)
+        return content_loss(content, content_target), style_losses(grams, style_grams), content.detach()
 
     def _optimizer(self, pixels: Tensor) -> torch.optim.Optimizer:
         name = self.settings.optimizer
@@ -114,30 +150,39 @@ class Gatys:
         if name == "lbfgs":
             return torch.optim.LBFGS([pixels], rate, max_iter=1, history_size=10, tolerance_grad=0, tolerance_change=0)
         if name == "adam":
-            return torch.optim.Adam([pixels], rate, betas=(0.7, 0.99))
-        return torch.optim.SGD([pixels], rate, momentum=0.8 if self.settings.recipe == "guided" else 0)
+            return torch.optim.Adam([pixels], rate, betas=(0.7, 0.99), capturable=pixels.is_cuda)
+        return torch.optim.SGD(
+            [pixels], rate, momentum=0.8 if self.settings.recipe == "guided" else 0, fused=pixels.is_cuda
+        )
 
 
-def _guided_gradient(guide: Tensor, optimizer: str) -> Callable[[Tensor], Tensor]:
-    """Our departure from Gatys: the gradient may add texture to the skin, and do nothing else."""
+def _as_planes(images: Tensor) -> Tensor:
+    """8-bit images as n × 3 × height × width, from 0 to 1."""
+    return images.permute(0, 3, 1, 2).contiguous() / 255
+
+
+def _local_mean(images: Tensor) -> Tensor:
+    return functional.avg_pool2d(images, max(4, max(images.shape[2:]) // 16), ceil_mode=True)
+
+
+def _reach(guide: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """How strongly each pixel may change, with the local mean and the mean square of that."""
     # The Gram matrices already fade the gradient towards the lesion; fading it twice leaves a smooth ring.
-    guide = (3 * guide).clamp(max=1)
-    area = guide.square().mean((1, 2, 3), keepdim=True).clamp_min(1e-6)
-    cell = max(4, max(guide.shape[2:]) // 16)
-    coarse_guide = functional.avg_pool2d(guide, cell, ceil_mode=True).clamp_min(0.1)
+    reach = (3 * guide).clamp(max=1)
+    return reach, _local_mean(reach).clamp_min(0.1), reach.square().mean((1, 2, 3), keepdim=True).clamp_min(1e-6)
 
-    def shape(gradient: Tensor) -> Tensor:
-        # A light blur removes the grid that pooling leaves in the gradient.
-        gradient = torch.lerp(gradient, functional.avg_pool2d(gradient, 3, 1, 1), 0.6)
-        # Pigment varies mostly in lightness. Free changes of hue show as green and purple specks.
-        lightness = gradient.mean(1, keepdim=True)
-        hue = 0.3 * (gradient - lightness)
-        if optimizer != "lbfgs":  # L-BFGS learns curvature from gradients, so theirs must keep their scale.
-            size = (lightness.square().mean((1, 2, 3), keepdim=True) / area).sqrt().clamp_min(1e-20)
-            lightness, hue = (lightness / size).clamp(-3, 3), (hue / size).clamp(-0.15, 0.15)
-        gradient = lightness + hue
-        # With no change to the local mean, the tone stays on target and meets the lesion without a halo.
-        mean = functional.avg_pool2d(gradient * guide, cell, ceil_mode=True) / coarse_guide
-        return (gradient - functional.interpolate(mean, guide.shape[2:], mode="bilinear")) * guide
 
-    return shape
+def _guided_gradient(gradient: Tensor, reach: Tensor, local_reach: Tensor, area: Tensor, optimizer: str) -> Tensor:
+    """Our departure from Gatys: the gradient may add texture to the skin, and do nothing else."""
+    # A light blur removes the grid that pooling leaves in the gradient.
+    gradient = torch.lerp(gradient, functional.avg_pool2d(gradient, 3, 1, 1), 0.6)
+    # Pigment varies mostly in lightness. Free changes of hue show as green and purple specks.
+    lightness = gradient.mean(1, keepdim=True)
+    hue = 0.3 * (gradient - lightness)
+    if optimizer != "lbfgs":  # L-BFGS learns curvature from gradients, so theirs must keep their scale.
+        size = (lightness.square().mean((1, 2, 3), keepdim=True) / area).sqrt().clamp_min(1e-20)
+        lightness, hue = (lightness / size).clamp(-3, 3), (hue / size).clamp(-0.15, 0.15)
+    gradient = lightness + hue
+    # With no change to the local mean, the tone stays on target and meets the lesion without a halo.
+    mean = _local_mean(gradient * reach) / local_reach
+    return (gradient - functional.interpolate(mean, reach.shape[2:], mode="bilinear")) * reach

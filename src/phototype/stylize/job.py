@@ -16,6 +16,7 @@ from phototype.data.splits import assign_splits, sample_images
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, fingerprint, sha256
 from phototype.images import find_images
+from phototype.memory import keep_freed_memory
 from phototype.progress import log, progress_bar
 from phototype.ranks import Rank
 from phototype.stylize.journal import Journal
@@ -149,6 +150,7 @@ def _still_to_do(tasks: list[Task], journal: Journal) -> list[Task]:
 
 def _run(pipeline: Pipeline, tasks: list[Task], total: int, journal: Journal) -> int:
     kept = "Finished variants are kept, and the same command carries on from there."
+    keep_freed_memory()
     try:
         with progress_bar("Restyling", total, unit="variant") as bar:
             for count in pipeline.run(tasks):

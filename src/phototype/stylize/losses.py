@@ -1,9 +1,9 @@
-"""Gatys's content and style losses, one value for each image of a batch."""
+"""Gatys's content and style losses for a batch, in which no image affects another's gradient."""
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from phototype.networks.vgg import VggFeatures
@@ -43,21 +43,18 @@ def pixel_shares(guide: Tensor) -> list[Tensor]:
     return [layer / layer.sum(1, keepdim=True).clamp_min(1e-6) for layer in layers]
 
 
-class GatysLoss(nn.Module):
-    def __init__(self, network: VggFeatures) -> None:
-        super().__init__()
-        self.network = network
+def measure(network: VggFeatures, normalised: Tensor, shares: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+    """Each style layer's Gram matrices, and the content features (n × pixels × channels)."""
+    styles, content = network(normalised)
+    return [gram_matrix(features, share) for features, share in zip(styles, shares, strict=True)], _rows(content)
 
-    def forward(
-        self, images: Tensor, shares: list[Tensor], style_grams: list[Tensor], content_target: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Content loss, style loss, and the content features."""
-        styles, content = self.network(images)
-        # Gatys et al. divide a summed error by 4N²M²; this is the same but for the 4.
-        style_loss = torch.stack(
-            [
-                (gram_matrix(features, share) - target).square().mean((1, 2))
-                for features, share, target in zip(styles, shares, style_grams, strict=True)
-            ]
-        ).sum(0)
-        return (content - content_target).float().square().mean((1, 2, 3)), style_loss, content.detach()
+
+def style_losses(grams: list[Tensor], targets: list[Tensor]) -> Tensor:
+    """Each image's style loss. Gatys et al. divide a summed error by 4N²M²; this is the same but for the 4."""
+    errors = [functional.mse_loss(*pair, reduction="none").mean((1, 2)) for pair in zip(grams, targets, strict=True)]
+    return torch.stack(errors).sum(0)
+
+
+def content_loss(content: Tensor, target: Tensor) -> Tensor:
+    """The sum of the images' content losses."""
+    return functional.mse_loss(content, target, reduction="sum").float() / content[0].numel()

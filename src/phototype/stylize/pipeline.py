@@ -13,12 +13,13 @@ from phototype.errors import UnreadableImageError
 from phototype.files import write_file
 from phototype.images import decode_own, encode_image
 from phototype.progress import map_ahead
-from phototype.stylize.canvas import Canvas, Styled
+from phototype.stylize.canvas import Canvas
 from phototype.stylize.scores import Scorer
 from phototype.stylize.settings import StylizeSettings
 from phototype.stylize.sources import Source
 
 if TYPE_CHECKING:
+    from phototype.stylize.gatys import Pending
     from phototype.stylize.styles import Styles
 
 
@@ -60,17 +61,13 @@ class Pipeline:
 
     def run(self, tasks: Iterable[Task]) -> Iterator[int]:
         """Make the variants, yielding how many more are done."""
+        sources = filter(None, map_ahead(self._prepare, tasks))
         if self._styles is None:
-            return map_ahead(self._shift_only, tasks)
+            return map_ahead(
+                lambda job: self._finish(*job), ((one, tone) for one in sources for tone in one.task.tones)
+            )
         ahead = 2 * self._styles.gatys.batch_size
-        prepared = filter(None, map_ahead(self._prepare, tasks))
-        return map_ahead(lambda job: self._finish(*job), self._optimise(prepared, self._styles), ahead)
-
-    def _shift_only(self, task: Task) -> int:
-        if prepared := self._prepare(task):
-            for tone in task.tones:
-                self._finish(prepared, tone, None)
-        return len(task.tones)
+        return map_ahead(lambda job: self._finish(*job), self._optimise(sources, self._styles), ahead)
 
     def _prepare(self, task: Task) -> _Prepared | None:
         try:
@@ -86,13 +83,13 @@ class Pipeline:
         starts = {tone: source.shifted(self._tones[tone], canvas) if guided else canvas for tone in task.tones}
         return _Prepared(task, source, scorer, starts, guide)
 
-    def _optimise(self, sources: Iterable[_Prepared], styles: "Styles") -> Iterator[tuple[_Prepared, str, Styled]]:
+    def _optimise(self, sources: Iterable[_Prepared], styles: "Styles") -> Iterator[tuple[_Prepared, str, "Pending"]]:
         waiting: dict[tuple[int, ...], list[tuple[_Prepared, str, Canvas]]] = defaultdict(list)
 
-        def run(shape: tuple[int, ...]) -> Iterator[tuple[_Prepared, str, Styled]]:
+        def run(shape: tuple[int, ...]) -> Iterator[tuple[_Prepared, str, "Pending"]]:
             batch = waiting.pop(shape)
-            for (prepared, tone, _), styled in zip(batch, styles.gatys.run([job[2] for job in batch]), strict=True):
-                yield prepared, tone, styled
+            for (prepared, tone, _), pending in zip(batch, styles.gatys.submit([job[2] for job in batch]), strict=True):
+                yield prepared, tone, pending
 
         for prepared in sources:
             for tone, start in prepared.starts.items():
@@ -104,10 +101,10 @@ class Pipeline:
         for shape in list(waiting):
             yield from run(shape)
 
-    def _finish(self, prepared: _Prepared, tone: str, styled: Styled | None) -> int:
+    def _finish(self, prepared: _Prepared, tone: str, pending: "Pending | None" = None) -> int:
         task, source, settings, target = prepared.task, prepared.source, self._settings, self._tones[tone]
         variant = shifted = source.shifted(target)
-        if styled:
+        if styled := pending and pending():
             if not (np.isfinite(styled.style_loss_ratio) and np.isfinite(styled.change).all()):
                 self.errors.append(f"{task.image} at {tone}: the loss is not finite. Lower --learning-rate or --beta")
                 return 1

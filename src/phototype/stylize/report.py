@@ -11,6 +11,7 @@ from phototype.data.manifest import SCORE_COLUMNS, is_variant
 from phototype.files import write_json
 from phototype.images import thumbnail
 from phototype.pages import write_page
+from phototype.progress import map_ahead
 from phototype.skin.phototypes import tone_order
 from phototype.stylize.scores import MAX_DELTA_E, MIN_CORRELATION
 from phototype.stylize.settings import StylizeSettings
@@ -91,13 +92,15 @@ def write_report(manifest: pd.DataFrame, out: Path, card: dict[str, Any], errors
     typical = others.assign(turn=others.groupby("label").cumcount()).sort_values(["turn", "label"]).head(_TYPICAL)
 
     def strips(sources: pd.Index | pd.Series) -> list[dict[str, Any]]:
-        shown = variants[variants["source_image"].isin(sources)].groupby("source_image")
+        rows = variants[variants["source_image"].isin(sources)]
+        shown, files = rows.groupby("source_image"), [*sources, *rows["image"]]
+        pictures = dict(zip(files, map_ahead(thumbnail, files), strict=True))
         return [
             {
                 "name": Path(source).name,
-                "picture": thumbnail(source),
+                "picture": pictures[source],
                 "variants": [
-                    row | {"picture": thumbnail(row["image"])}
+                    row | {"picture": pictures[row["image"]]}
                     for row in sorted(
                         shown.get_group(source).to_dict("records"),
                         key=lambda row: tone_order(row["phototype"]),

@@ -25,11 +25,11 @@ _TILE = (128, 304)
 
 def ssim(first: np.ndarray, second: np.ndarray, window: Window = "gaussian") -> float:
     """Mean SSIM of two 8-bit images at full size: piq's value without down-sampling, or over 8×8 blocks."""
-    overlap = 10 if window == "gaussian" else 0
+    overlap, whole = (10, np.s_[5:-5, 5:-5]) if window == "gaussian" else (0, np.s_[:, :])
 
     def local_mean(values: np.ndarray) -> np.ndarray:
         if window == "gaussian":
-            return cv2.sepFilter2D(values, -1, _GAUSSIAN, _GAUSSIAN)[5:-5, 5:-5]
+            return cv2.sepFilter2D(values, -1, _GAUSSIAN, _GAUSSIAN)
         rows, columns = values.shape[0] // 8, values.shape[1] // 8
         return resize(values[: rows * 8, : columns * 8], (rows, columns))
 
@@ -39,25 +39,31 @@ def ssim(first: np.ndarray, second: np.ndarray, window: Window = "gaussian") -> 
     for top, left in itertools.product(*starts):
         tile = np.s_[top : top + _TILE[0] + overlap, left : left + _TILE[1] + overlap]
         x, y = first[tile].astype(np.float32), second[tile].astype(np.float32)
-        mean_x, mean_y = local_mean(x), local_mean(y)
-        product, gap = 2 * mean_x * mean_y, (mean_x - mean_y) ** 2
-        # Written in terms of x − y, which takes four filters in place of five.
-        covariance = 2 * local_mean(x * y) - product + (0.03 * 255) ** 2
-        product += (0.01 * 255) ** 2
-        similarity = product * covariance / ((product + gap) * (covariance + local_mean((x - y) ** 2) - gap))
-        total, count = total + float(similarity.sum()), count + similarity.size
+        # Written in terms of x − y, which takes four filters in place of five, and with both fractions halved.
+        mean_x, mean_y, covariance = local_mean(x), local_mean(y), local_mean(x * y)
+        spread = local_mean(np.square(np.subtract(x, y, out=x), out=x))
+        product, gap = mean_x * mean_y, np.square(np.subtract(mean_x, mean_y, out=mean_x), out=mean_x)
+        covariance = cv2.addWeighted(covariance, 1, product, -1, (0.03 * 255) ** 2 / 2)
+        product += (0.01 * 255) ** 2 / 2
+        spread -= gap
+        below = cv2.scaleAdd(gap, 0.5, product) * cv2.scaleAdd(spread, 0.5, covariance)
+        similarity = np.divide(np.multiply(product, covariance, out=product), below, out=below)[whole]
+        total, count = total + sum(cv2.sumElems(similarity)), count + similarity.size
     return total / count
 
 
 def kl_divergence(source: np.ndarray, variant: np.ndarray) -> float:
     """KL(source ‖ variant) in nats, averaged over the R, G and B histograms of 64 bins each."""
+    return _divergence(_histograms(source), _histograms(variant))
 
-    def histograms(pixels: np.ndarray) -> np.ndarray:
-        counts = np.array([cv2.calcHist([pixels], [channel], None, [64], [0, 256]) for channel in range(3)], float)
-        # A thousandth of the mass is spread evenly, so that no bin is empty.
-        return 0.999 * counts / (pixels.size / 3) + 0.001 / 64
 
-    p, q = histograms(source), histograms(variant)
+def _histograms(pixels: np.ndarray) -> np.ndarray:
+    counts = np.array([cv2.calcHist([pixels], [channel], None, [64], [0, 256]) for channel in range(3)], float)
+    # A thousandth of the mass is spread evenly, so that no bin is empty.
+    return 0.999 * counts / (pixels.size / 3) + 0.001 / 64
+
+
+def _divergence(p: np.ndarray, q: np.ndarray) -> float:
     return float((p * np.log(p / q)).sum() / 3)
 
 
@@ -76,7 +82,7 @@ class Scorer:
 
     def __init__(self, source: np.ndarray, regions: Regions, window: Window = "gaussian") -> None:
         self._source, self._regions, self._window = source, regions, window
-        self._inside = scale_to(regions.lesion, REGION_SIDE)
+        self._inside, self._histograms = scale_to(regions.lesion, REGION_SIDE), _histograms(source)
         lab = _small_lab(source)
         self._detail, self._contrast = self._lesion_detail(lab), self._lesion_contrast(lab)
 
@@ -101,7 +107,7 @@ class Scorer:
                 reasons.append("lesion contrast lost")
         return Scores(
             ssim(self._source, variant, self._window),
-            kl_divergence(self._source, variant),
+            _divergence(self._histograms, _histograms(variant)),
             tone_error,
             correlation,
             "; ".join(reasons),

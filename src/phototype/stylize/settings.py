@@ -25,8 +25,8 @@ class StylizeSettings(DataSettings):
     """The backbone's weights, if not from the model hub."""
     size: int = Field(default=512, ge=64, le=2048)
     """Longer side at which Gatys works. Variants keep their source's size."""
-    steps: int = Field(default=15, ge=1)
-    """Optimisation steps for each variant."""
+    steps: int = Field(default_factory=lambda given: 15 if given.get("references") else 10, ge=1)
+    """Optimisation steps for each variant (default: 10, or 15 with --references, whose texture is further away)."""
     alpha: float = Field(default=1.0, ge=0)
     """Weight of the content loss."""
     beta: float = Field(default=10.0, ge=0)
@@ -48,7 +48,7 @@ class StylizeSettings(DataSettings):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """auto is bf16 where the hardware has it."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """auto compiles the step on a GPU when the job repays the warm-up."""
+    """auto compiles the step when a GPU job repays the warm-up. never also turns fused kernels and CUDA graphs off."""
 
     def tones(self) -> dict[str, Lab]:
         """Name → colour of each tone to make."""

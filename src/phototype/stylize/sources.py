@@ -5,10 +5,10 @@ import math
 import cv2
 import numpy as np
 
-from phototype.images import aspect, read_image, read_image_and_mask, resize
+from phototype.images import aspect, read_image, read_image_and_mask, resize, shrink_to
 from phototype.skin.phototypes import Lab
 from phototype.skin.pigment import shift_image, skin_sample
-from phototype.skin.regions import Regions, distance_from, find_lesion, find_regions
+from phototype.skin.regions import REGION_SIDE, Regions, distance_from, find_lesion, find_regions
 from phototype.stylize.settings import StylizeSettings
 
 # Every image is worked on in one of three landscape shapes, so a compiled step is never compiled again.
@@ -24,15 +24,16 @@ class Source:
         """Without `use_mask`, `lesion` serves only to score, and the variants are made from a found mask."""
         self.pixels, self._lesion = pixels, lesion
         self._found = lesion is None or not use_mask
-        self.regions = find_regions(pixels, None if self._found else lesion)
-        self._skin = skin_sample(pixels, self.regions)
+        self._small = shrink_to(pixels, REGION_SIDE)
+        self.regions = find_regions(self._small, None if self._found else lesion)
+        self._skin = skin_sample(self._small, self.regions)
 
     @classmethod
     def read(cls, image: str, mask: str = "", *, use_mask: bool = True) -> "Source":
         return cls(*read_image_and_mask(image, mask), use_mask=use_mask) if mask else cls(read_image(image))
 
     def scoring_regions(self) -> Regions:
-        return find_regions(self.pixels, self._lesion) if self._found and self._lesion is not None else self.regions
+        return find_regions(self._small, self._lesion) if self._found and self._lesion is not None else self.regions
 
     def shifted(self, target: Lab, pixels: np.ndarray | None = None) -> np.ndarray:
         """The pigment shift of the source, or of `pixels` if they are the source at another size."""
@@ -42,18 +43,21 @@ class Source:
         """The source and its guide at the working size."""
         if settings.recipe == "paper":
             shape = (settings.size, settings.size)
-            return resize(self._landscape(self.pixels), shape), np.ones(shape, np.float32)
+            return self._to_canvas(self.pixels, shape), np.ones(shape, np.float32)
         stretch = abs(math.log(aspect(self.pixels)))
         nearest = min(_CANVAS_ASPECTS, key=lambda ratio: abs(math.log(ratio) - stretch))
         shape = (round(settings.size / nearest), settings.size)
         ramp = _fade(self.regions.lesion | ~self.regions.field, *_EXACT_FADE)
         if self._found:
-            ramp *= _fade(find_lesion(resize(self.pixels, ramp.shape), _FOUND_STRICTNESS), *_FOUND_FADE)
-        return resize(self._landscape(self.pixels), shape), resize(self._landscape(ramp), shape)
+            ramp *= _fade(find_lesion(self._small, _FOUND_STRICTNESS), *_FOUND_FADE)
+        return self._to_canvas(self.pixels, shape), self._to_canvas(ramp, shape)
 
     def add_change(self, base: np.ndarray, change: np.ndarray) -> np.ndarray:
         """Lay the canvas's change over a full-size image, so that what Gatys held keeps all its detail."""
         return cv2.add(base, resize(self._landscape(change), base.shape), dtype=cv2.CV_8U)
+
+    def _to_canvas(self, pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        return self._landscape(resize(pixels, shape[::-1] if aspect(self.pixels) < 1 else shape))
 
     def _landscape(self, pixels: np.ndarray) -> np.ndarray:
         """Transposes if the source is upright; a second call turns it back."""

@@ -19,11 +19,11 @@ from phototype.data.manifest import without_failed_variants
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError, some_of
 from phototype.files import sha256, write_json
-from phototype.networks.devices import pick_device, uses_bf16
-from phototype.networks.factory import Architecture, Classifier, as_batch
-from phototype.networks.model import FlipAveraged, inference_batch_size
-from phototype.networks.speed import capture_cuda_graphs, speed_up_cpu_training
-from phototype.progress import log
+from phototype.networks.devices import can_compile, pick_device, uses_bf16
+from phototype.networks.factory import Architecture, Classifier
+from phototype.networks.model import Inference
+from phototype.networks.speed import speed_up_cpu_training
+from phototype.progress import in_batches, log
 from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
 from phototype.train.cache import ImageCache
@@ -82,17 +82,14 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     checkpoint = _claim_folder(out, settings, seen, weights_hash)
 
     resolved = _resolve(settings, architecture, device, len(draw))
-    module = ClassifierTraining(classifier, resolved, np.bincount(draw.targets), val)
+    trainer = _trainer(out, checkpoint, resolved, device)
+    replays = device.type == "cuda" and trainer.world_size == 1 and settings.compile != "never"
+    module = ClassifierTraining(classifier, resolved, np.bincount(draw.targets), val, replays=replays)
     images = TrainingImages(train, caches["train"], architecture.size, resolved)
     data = Loaders(images, draw, val, caches["val"], resolved)
-    graphs_alone = settings.compile == "auto" and resolved.compile == "never"
-    trainer = _trainer(out, checkpoint, resolved, device)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
         try:
-            if device.type == "cuda" and trainer.world_size == 1 and graphs_alone:
-                # Before the loaders start, whose pinning thread would disturb the capture.
-                capture_cuda_graphs(classifier, module.sample_batch(device), resolved.precision == "bf16")
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None)
         except torch.OutOfMemoryError:
             raise PhototypeError("The GPU ran out of memory. Lower --batch-size or --size.") from None
@@ -109,7 +106,7 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
         | {"flips": settings.flips},
         architecture={"name": architecture.name},
         held_out=(
-            _scores(FlipAveraged(classifier, settings.flips), main, caches["val"], device),
+            _scores(Inference(classifier, settings.flips, architecture.size, device), main, caches["val"]),
             main["target"].to_numpy(),
         ),
         seen=seen,
@@ -129,7 +126,7 @@ def _resolve(settings: TrainSettings, architecture: Architecture, device: torch.
     """The settings with every automatic choice made."""
     processes = max(Rank.from_environment().count, settings.devices)
     enough = _IMAGES_THAT_REPAY_COMPILING if processes == 1 else processes * _IMAGES_THAT_REPAY_ON_SEVERAL
-    repays = device.type == "cuda" and images * settings.epochs >= enough
+    repays = images * settings.epochs >= enough and can_compile(device)
     return settings.replace(
         size=architecture.size,
         # A small data set needs enough steps more than it needs full batches.
@@ -209,10 +206,6 @@ def _trainer(out: Path, checkpoint: Path, settings: TrainSettings, device: torch
     )
 
 
-@torch.inference_mode()
-def _scores(network: FlipAveraged, rows: pd.DataFrame, cache: ImageCache, device: torch.device) -> np.ndarray:
+def _scores(inference: Inference, rows: pd.DataFrame, cache: ImageCache) -> np.ndarray:
     """The scores that `predict` will give these rows."""
-    network.to(device)
-    batches = torch.tensor(rows["slot"].to_numpy()).split(inference_batch_size(cache.side, device))
-    pixels = (torch.from_numpy(cache.read(slots.numpy())).to(device) for slots in batches)
-    return torch.cat([network(as_batch(batch)) for batch in pixels]).cpu().numpy()
+    return np.concatenate([inference(cache.read(slots)) for slots in in_batches(rows["slot"], inference.batch_size)])

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader
 
-from phototype.progress import usable_cores
+from phototype.networks.workers import loader_workers
 from phototype.ranks import Rank
 from phototype.train.cache import ImageCache
 from phototype.train.datasets import TrainingImages, ValidationImages
@@ -32,8 +32,8 @@ class Loaders(lightning.LightningDataModule):
     def _loader(self, images: Any, batches: Any) -> DataLoader[Any]:
         assert self.trainer
         on_gpu = self.trainer.strategy.root_device.type == "cuda"
-        spare = min(12, usable_cores() // self._settings.devices - 1) if on_gpu else 0
-        workers = max(0, spare) if self._settings.workers is None else self._settings.workers
+        spare = loader_workers(self._settings.devices) if on_gpu else 0
+        workers = spare if self._settings.workers is None else self._settings.workers
         return DataLoader(
             images,
             None,

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from phototype.errors import PhototypeError
 from phototype.networks.factory import Classifier, as_batch
+from phototype.networks.graphs import Replayed
 from phototype.skin.tone_shift import ToneShift
 from phototype.train.datasets import Batch
 from phototype.train.sampling import TONE_CODES
@@ -23,6 +24,7 @@ from phototype.train.validation import validation_figures
 _WARM_UP_SHARE = 0.05
 _HEAD_RATE = 1e-3
 _DRO_STEP = 0.01
+_COLUMNS = ("pixels", "original", "target", "tone")
 
 
 class ClassifierTraining(lightning.LightningModule):
@@ -38,7 +40,10 @@ class ClassifierTraining(lightning.LightningModule):
         settings: TrainSettings,
         class_counts: np.ndarray,
         validation: pd.DataFrame,
+        *,
+        replays: bool = False,
     ) -> None:
+        """With `replays`, which is for a single GPU, the loss and its gradients are one CUDA graph."""
         super().__init__()
         self.classifier, self.settings, self.validation = classifier, settings, validation
         self.averaged = copy.deepcopy(classifier).requires_grad_(False) if settings.averaging else classifier
@@ -50,8 +55,11 @@ class ClassifierTraining(lightning.LightningModule):
         root = prior.sqrt() if settings.balance == "loss" else torch.ones_like(prior)
         self.register_buffer("class_weights", 1 / root / (prior / root).sum(), persistent=False)
         self.register_buffer("score_offsets", root.log(), persistent=False)
-        compiles = settings.compile == "always"
-        self._loss = torch.compile(self._losses, mode="reduce-overhead", dynamic=False) if compiles else self._losses
+        self._step_loss = self._loss
+        if settings.compile == "always":
+            # Gradients must pass between processes as they are made, so there the compiler records the graphs.
+            self._step_loss = torch.compile(self._loss, mode=None if replays else "reduce-overhead", dynamic=False)
+        self._replayed = Replayed(self._loss_with_gradients, self.buffers) if replays else None
 
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] = {}
@@ -71,7 +79,7 @@ class ClassifierTraining(lightning.LightningModule):
         return torch.optim.AdamW(options, fused=True)
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.settings.precision == "bf16")
+        return torch.autocast(self.device.type, torch.bfloat16, self.settings.precision == "bf16", cache_enabled=False)
 
     def on_train_epoch_start(self) -> None:
         # Seeded by the epoch, so that a resumed run makes the draws that an unbroken one would.
@@ -115,25 +123,38 @@ class ClassifierTraining(lightning.LightningModule):
         self.tone_scores += _DRO_STEP * present * (means - loss).detach()
         return loss
 
-    def augment(self, batch: Batch) -> Tensor:
-        images = as_batch(batch["pixels"])
-        return self.tone_shift(images, batch["original"]) if self.settings.colour == "tone" else images
+    def augment(self, pixels: Tensor, original: Tensor) -> Tensor:
+        images = as_batch(pixels)
+        return self.tone_shift(images, original) if self.settings.colour == "tone" else images
 
-    def sample_batch(self, device: torch.device) -> Tensor:
-        """Noise in the shape and layout that each step gives the classifier."""
-        assert self.settings.batch_size and self.settings.size
-        count, side = self.settings.batch_size * (2 if self.settings.consistency else 1), self.settings.size
-        return torch.rand(count, side, side, 3, device=device).permute(0, 3, 1, 2)
+    def _loss(self, pixels: Tensor, original: Tensor, targets: Tensor, tones: Tensor) -> Tensor:
+        images = self.augment(pixels, original)
+        if self.settings.consistency:
+            shifts = torch.rand(len(images), device=self.device)
+            images = torch.cat([images, self.tone_shift.shift(as_batch(pixels), shifts)])
+        losses = self._losses(images.contiguous(memory_format=torch.channels_last), targets)
+        return self._group_dro(losses, tones) if self.settings.group_dro else losses.mean()
+
+    def _loss_with_gradients(self, *columns: Tensor) -> list[Tensor]:
+        self.zero_grad()
+        loss = self._step_loss(*columns)
+        loss.backward()
+        return [loss.detach()]
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        images = self.augment(batch)
-        if self.settings.consistency:
-            tones = torch.rand(len(images), device=self.device)
-            images = torch.cat([images, self.tone_shift.shift(as_batch(batch["pixels"]), tones)])
-        losses = self._loss(images.contiguous(memory_format=torch.channels_last), batch["target"])
-        loss = self._group_dro(losses, batch["tone"]) if self.settings.group_dro else losses.mean()
+        columns = [batch[name] for name in _COLUMNS]
+        loss = self._replayed(*columns)[0] if self._replayed else self._step_loss(*columns)
         self._loss_sum += loss.detach()
         return loss
+
+    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        # A replay has already written this step's gradients over the last's.
+        if not self._replayed:
+            super().optimizer_zero_grad(*args, **kwargs)
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        if not self._replayed:
+            super().backward(*args, **kwargs)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
         if self.settings.averaging:

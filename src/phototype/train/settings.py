@@ -74,4 +74,4 @@ class TrainSettings(DataSettings):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """auto is bf16 where the hardware has it."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """auto compiles when a GPU run repays the warm-up, and otherwise uses CUDA graphs alone on one GPU."""
+    """auto compiles when a GPU run repays the warm-up. never also turns CUDA graphs off."""

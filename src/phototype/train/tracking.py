@@ -123,7 +123,13 @@ class WandbRecorder(lightning.Callback):
         if self._run and trainer.global_step == 1:
             # The extra draws must not change the run.
             with torch.random.fork_rng([module.device] if module.device.type == "cuda" else []):
-                images = (module.augment(batch)[:16] * 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+                images = (
+                    (module.augment(batch["pixels"], batch["original"])[:16] * 255)
+                    .byte()
+                    .permute(0, 2, 3, 1)
+                    .cpu()
+                    .numpy()
+                )
             self._run.log({"samples": [wandb.Image(image) for image in images]}, step=1)
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:

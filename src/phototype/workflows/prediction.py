@@ -1,8 +1,10 @@
 """`predict`: any bundle on any DATA."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -27,6 +29,9 @@ from phototype.workflows.settings import PredictSettings
 _AS_IS = ""
 _OUTPUTS = ("prediction", "positive_class", "positive_score", "threshold", "seen_in_training")
 _RESTYLE_SIDE = 640
+_INPUTS_THAT_REPAY_PROCESSES = 1000
+# An image, and the versions of it to predict.
+_Job = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,7 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
     errors: list[str] = []
 
     def inputs() -> Iterator[np.ndarray]:
-        jobs = zip(table["image"].tolist(), versions, strict=True)
-        prepared = map_ahead(lambda job: _prepare(model, *job), jobs, ahead=2 * model.batch_size)
+        prepared = _prepare_all(model, list(zip(table["image"].tolist(), versions, strict=True)))
         for row, result in enumerate(progress_bar("Predicting", len(table), prepared)):
             if isinstance(result, str):
                 errors.append(result)
@@ -100,7 +104,16 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
     return Predicted(pd.concat([rows, bundle.decide(np.concatenate(scores))], axis=1), errors)
 
 
-def _prepare(model: Model, path: str, versions: tuple[str, ...]) -> list[np.ndarray] | str:
+def _prepare_all(model: Model, jobs: list[_Job]) -> Iterator[Sequence[np.ndarray] | str]:
+    if model.on_gpu and sys.platform == "linux" and sum(len(job[1]) for job in jobs) >= _INPUTS_THAT_REPAY_PROCESSES:
+        from phototype.networks.workers import prepare_in_processes
+
+        return prepare_in_processes(partial(_prepare, model), jobs)
+    return map_ahead(partial(_prepare, model), jobs, ahead=2 * model.batch_size)
+
+
+def _prepare(model: Model, job: _Job) -> list[np.ndarray] | str:
+    path, versions = job
     try:
         pixels = read_image(path, at_least=model.decode_side)
         return [model.prepare(image) for image in chain([pixels], _restyled(pixels, versions[1:], model.decode_side))]

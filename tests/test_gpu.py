@@ -1,0 +1,97 @@
+"""What only a GPU can show. test_gatys and test_train check the same code's logic on a CPU."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from kernel_errors import kernel_errors
+
+from phototype.data import load_data
+from phototype.images import read_image
+from phototype.networks.graphs import Replayed
+from phototype.stylize import StylizeSettings, stylize
+from phototype.train import TrainSettings
+from phototype.workflows import PredictSettings, predict, train
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
+
+
+@pytest.mark.parametrize(("backbone", "shape"), [("vgg19", (2, 512, 512)), ("vgg16", (3, 75, 101))])
+def test_the_fused_kernels_are_as_close_to_fp32_as_pytorchs_bf16(backbone, shape):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("The kernels are for Hopper.")
+    plain, fused = kernel_errors(backbone, shape, "cuda", torch.bfloat16)
+    assert (fused < 1.1 * plain).all()
+
+
+def test_a_replay_follows_its_inputs_and_its_trials_leave_no_trace():
+    calls = torch.zeros((), device="cuda")
+    replayed = Replayed(lambda values: [values * calls.add_(1), torch.rand_like(values)], lambda: [calls])
+    results = [replayed(torch.full((size,), 2.0, device="cuda")) for size in (3, 5, 3)]
+    assert [result[0].tolist() for result in results] == [[2] * 3, [4] * 5, [6] * 3]
+    assert not torch.equal(results[0][1], results[2][1])
+
+
+def test_work_that_reads_values_back_runs_without_a_graph():
+    replayed = Replayed(lambda values: [values * values.sum().item()])
+    assert [replayed(torch.full((2,), value, device="cuda"))[0].tolist() for value in (1, 2)] == [[2, 2], [8, 8]]
+    assert torch.rand(1, device="cuda") < 1
+
+
+def variants(drawn, out, **values):
+    manifest = stylize(drawn, out, StylizeSettings(size=96, limit=3, format="png", batch_size=8, **values)).manifest
+    return np.array([read_image(path) for path in manifest.loc[manifest["source_image"] != "", "image"]], float)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"optimizer": "adam"},
+        {"optimizer": "lbfgs"},
+        {"compile": "always"},
+        {"compile": "always", "precision": "fp32"},
+    ],
+    ids=str,
+)
+def test_variants_match_the_cpus(drawn, vgg_weights, tmp_path, values):
+    values = {"weights": vgg_weights["vgg19"], "steps": 4} | values
+    expected = variants(drawn, tmp_path / "cpu", **values | {"device": "cpu", "precision": "fp32", "compile": "never"})
+    shifted = variants(drawn, tmp_path / "pigment", method="pigment")
+    assert (
+        np.abs(variants(drawn, tmp_path / "gpu", **values) - expected).mean() < 0.3 * np.abs(shifted - expected).mean()
+    )
+
+
+def test_the_batch_halves_until_it_fits(drawn, vgg_weights, tmp_path):
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties().total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e9) / total)
+    try:
+        result = stylize(
+            drawn, tmp_path, StylizeSettings(weights=vgg_weights["vgg19"], limit=4, batch_size=24, steps=2)
+        )
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert (result.made, result.errors) == (24, [])
+
+
+@pytest.mark.parametrize(
+    "values", [{"compile": "auto", "consistency": 1}, {"compile": "always", "colour": "none"}], ids=str
+)
+def test_replayed_training_gives_the_same_model(drawn, tmp_path, values):
+    settings = TrainSettings(model="lenet5", epochs=3, dropout=0, restyle=False, precision="fp32", **values)
+    train(drawn, tmp_path / "replayed", settings)
+    train(drawn, tmp_path / "plain", settings.replace(compile="never"))
+    replayed, plain = (pd.read_csv(tmp_path / name / "metrics.csv")["val_loss"] for name in ("replayed", "plain"))
+    assert replayed.tolist() == pytest.approx(plain.tolist(), abs=2e-3)
+    assert plain.nunique() == 3
+
+
+def test_predictions_from_worker_processes_match_the_cpus(drawn, trained, monkeypatch):
+    monkeypatch.setattr("phototype.workflows.prediction._INPUTS_THAT_REPAY_PROCESSES", 0)
+    table = load_data(drawn)
+    table.loc[5, "image"] = "missing.jpg"
+    gpu, cpu = (predict(trained, table, None, PredictSettings(restyle=True, device=name)) for name in ("cuda", "cpu"))
+    assert gpu.errors == cpu.errors != []
+    pd.testing.assert_frame_equal(gpu.table.filter(regex="^p_|image"), cpu.table.filter(regex="^p_|image"), atol=0.02)
