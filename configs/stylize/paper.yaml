@@ -1,4 +1,4 @@
-# The style-transfer paper's Table 1, as written. It leaves the image as it was: see docs/stylize.md.
+# The style-transfer paper's Table 1, as written. It leaves the image as it was: see docs/methods.md.
 recipe: paper
 backbone: vgg19
 size: 512

@@ -146,6 +146,11 @@ def _weights_name(digest: str) -> str:
     return f"weights-{Path(digest[:12]).name}.safetensors"
 
 
+def refuse_other_run(out: Path) -> None:
+    if (out / "model").exists() or (out / "manifest.csv").exists():
+        raise PhototypeError(f"{out} holds a model or a data set that this run would overwrite. Choose another --out.")
+
+
 def find_bundle(path: PathLike) -> Path:
     path = Path(path)
     for folder in (path, path / "model"):

@@ -1,5 +1,6 @@
 """Settings: typed, checked when made, read from presets or YAML files, and saved beside each output."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -8,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from phototype.errors import PhototypeError, nearest_name
 from phototype.files import PathLike, read_text, write_file
+
+MAX_BYTES = 100_000
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds the presets inside the package, and a checkout holds them at its root.
@@ -50,6 +53,8 @@ class Settings(BaseModel):
                 value = value.strip().lower()
             if kind is tuple and isinstance(value, str | int):
                 value = [part.strip() for part in str(value).split(",")]
+            if kind is tuple and isinstance(value, Path):
+                value = [value]
             tidy[name] = value
         return tidy
 
@@ -71,11 +76,11 @@ class Settings(BaseModel):
         if path is None:
             hint = nearest_name(str(config), cls.presets()) if cls.presets() else "Check the path."
             raise PhototypeError(f"'{config}' is neither a file nor a preset of {cls.command()}. {hint}")
-        values = read_yaml(path)
+        values = _read_yaml(path)
         for name, value in values.items():
             # A path in a file means the same wherever the command is run.
-            if name in cls.model_fields and Path in get_args(cls.model_fields[name].annotation) and value:
-                values[name] = path.parent / Path(str(value).replace("\\", "/")).expanduser()
+            if value and _holds_paths(cls, name):
+                values[name] = _each(lambda text: path.parent / Path(str(text).replace("\\", "/")).expanduser(), value)
         return cls(**values | overrides)
 
     def replace(self, **changes: Any) -> Self:
@@ -84,12 +89,25 @@ class Settings(BaseModel):
 
     def plain(self) -> dict[str, Any]:
         """The settings as JSON values, with absolute paths."""
-        paths = {name: str(value.resolve()) for name, value in self if isinstance(value, Path)}
+        paths = {
+            name: _each(lambda path: str(path.resolve()), value)
+            for name, value in self
+            if value and _holds_paths(type(self), name)
+        }
         return self.model_dump(mode="json") | paths
 
     def save(self, folder: Path, prefix: str = "") -> Path:
         """Write `settings.yaml`, which `--config` reads back. A prefix keeps it apart in a shared folder."""
         return write_file(folder / f"{prefix}settings.yaml", yaml.safe_dump(self.plain(), sort_keys=False))
+
+
+def _holds_paths(kind: type[Settings], name: str) -> bool:
+    field = kind.model_fields.get(name)
+    return bool(field and Path in (field.annotation, *get_args(field.annotation)))
+
+
+def _each(change: Callable[[Any], Any], value: Any) -> Any:
+    return list(map(change, value)) if isinstance(value, list | tuple) else change(value)
 
 
 def _setting_name(typed: object) -> str:
@@ -108,7 +126,9 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def _read_yaml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise PhototypeError(f"{path} is over the limit of {MAX_BYTES // 1000} kB for settings. Check --config.")
     try:
         values = yaml.load(read_text(path).expandtabs(2), _StrictLoader) or {}
     except yaml.YAMLError as error:

@@ -5,7 +5,8 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import clevercsv
@@ -18,9 +19,10 @@ from phototype.files import PathLike, atomic_path, read_text
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 1_000_000_000
 MAX_EXCEL_BYTES = 200_000_000
-MAX_ROWS = 5_000_000
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 2000, 200_000_000
 
 _TOP_LINES = 60
+_AS_TEXT = {"header": None, "dtype": str, "na_filter": False}
 # What a spreadsheet would run as a formula. Negative numbers are left alone.
 _FORMULA = r"'*(?:[=@\t\r]|[+-](?:.*[^0-9.eE+-]|[0-9.]+[+-]))"
 
@@ -30,11 +32,13 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
 
-def read_table(path: PathLike, required: Iterable[str] = (), known: Iterable[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: PathLike, required: Iterable[str] = (), known: Iterable[str] = (), *, keyed: bool = False
+) -> pd.DataFrame:
     """Read a CSV, TSV or Excel table as people save it.
 
-    Columns that match `required` or `known` apart from letter case and spacing get those names. Title
-    rows and empty rows are dropped. The index is each row's line in the file, for messages.
+    Columns that match `required` or `known` apart from letter case and spacing get those names and, if `keyed`, the
+    others get their `column_key`. Title rows and empty rows are dropped. The index is each row's line, for messages.
     """
     path, required = Path(path), list(required)
     names = {column_key(name): name for name in (*known, *required)}
@@ -50,7 +54,7 @@ def read_table(path: PathLike, required: Iterable[str] = (), known: Iterable[str
     top = cells.head(_TOP_LINES)
     matches = top.map(lambda cell: column_key(cell) in names).sum(axis=1)
     header_line = (matches if matches.any() else (top != "").sum(axis=1)).idxmax()
-    header = [names.get(column_key(cell), cell) for cell in cells.loc[header_line]]
+    header = [names.get(column_key(cell), column_key(cell) if keyed else cell) for cell in cells.loc[header_line]]
     table = cells.loc[header_line + 1 :]
     # Tables pasted one under another repeat their header.
     table = table[(table != cells.loc[header_line]).any(axis=1)]
@@ -71,33 +75,52 @@ def _read_cells(path: Path) -> pd.DataFrame:
         raise PhototypeError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise PhototypeError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a table. Split it.")
-    options = {"header": None, "dtype": str, "na_filter": False}
     try:
-        if path.suffix.lower() == ".xlsx":
-            with zipfile.ZipFile(path) as book:
-                if sum(part.file_size for part in book.infolist()) > MAX_EXCEL_BYTES:
-                    raise PhototypeError(f"{path} unpacks to over {MAX_EXCEL_BYTES // 10**6} MB. Save it as CSV.")
-            cells = pd.read_excel(path, engine="openpyxl", **options)
-        else:
-            with path.open("rb") as file:
-                if sum(block.count(b"\n") for block in iter(lambda: file.read(2**20), b"")) > MAX_ROWS + 1:
-                    raise PhototypeError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
-            content = read_text(path).encode()
-            top = b"\n".join(content[:200_000].splitlines()[:_TOP_LINES]).decode(errors="ignore")
-            dialect = clevercsv.Detector().detect(top, delimiters=[",", ";", "\t", "|"])
-            separator = (dialect and dialect.delimiter) or ","
-            width = max(map(len, csv.reader(io.StringIO(top), delimiter=separator)), default=1)
-            cells = pd.read_csv(
-                io.BytesIO(content),
-                sep=separator,
-                names=range(max(width, 1)),
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                **options,
-            )
+        return (_read_excel(path) if path.suffix.lower() == ".xlsx" else _read_csv(path)).fillna("")
     except (ValueError, KeyError, csv.Error, clevercsv.Error, zipfile.BadZipFile) as error:
         raise PhototypeError(f"{path} can't be read as a table: {str(error).strip()}") from error
-    return cells.fillna("")
+
+
+def _read_excel(path: Path) -> pd.DataFrame:
+    with zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_EXCEL_BYTES:
+            raise PhototypeError(f"{path} unpacks to over {MAX_EXCEL_BYTES // 10**6} MB. Save it as CSV.")
+    with pd.ExcelFile(path, engine="openpyxl") as file:
+        sheet = file.book.worksheets[0]
+        _refuse_size(path, sheet.max_row or 0, sheet.max_column or 0)
+        return pd.read_excel(file, **_AS_TEXT)
+
+
+def _read_csv(path: Path) -> pd.DataFrame:
+    # Counted before anything is held in memory. Old Macs end a line with a carriage return alone.
+    with path.open("rb") as file:
+        lines = sum(max(map(block.count, b"\n\r")) for block in iter(lambda: file.read(2**20), b""))
+    _refuse_size(path, lines, 1)
+    content = read_text(path).encode()
+    top = b"\n".join(content[:200_000].splitlines()[:_TOP_LINES]).decode(errors="ignore")
+    dialect = clevercsv.Detector().detect(top, delimiters=[",", ";", "\t", "|"])
+    separator = (dialect and dialect.delimiter) or ","
+    width = max(map(len, csv.reader(io.StringIO(top), delimiter=separator)), default=1) or 1
+    _refuse_size(path, lines, width)
+    return pd.read_csv(
+        io.BytesIO(content),
+        sep=separator,
+        names=range(width),
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        **_AS_TEXT,
+    )
+
+
+def _refuse_size(path: Path, lines: int, columns: int) -> None:
+    rows = lines - 1
+    for count, most, what in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > most:
+            raise PhototypeError(f"{path} is over the limit of {most:,} {what}. Split it, or delete its empty parts.")
 
 
 def _refuse_overflow(path: Path, table: pd.DataFrame, header: list[str]) -> None:
@@ -181,6 +204,15 @@ def unify_case(column: pd.Series) -> pd.Series:
         value: commonest.setdefault(unicodedata.normalize("NFKC", value).casefold(), value) for value in counts.index
     }
     return column if len(commonest) == len(spelling) else column.map(spelling)
+
+
+@contextmanager
+def errors_naming(path: PathLike) -> Iterator[None]:
+    """Put a table's name before the errors raised about its cells."""
+    try:
+        yield
+    except PhototypeError as error:
+        raise PhototypeError(f"{path}: {error}") from None
 
 
 def refuse_cells(column: pd.Series, wrong: pd.Series, expected: str) -> None:

@@ -15,7 +15,16 @@ from phototype.data.manifest import COLUMNS, CONTROL, MODALITIES, PHOTOTYPE_SOUR
 from phototype.errors import PhototypeError
 from phototype.files import PathLike
 from phototype.skin.phototypes import PHOTOTYPES, members, tone_order
-from phototype.tables import booleans, choices, find_column, is_blank, read_table, unify_case, whole_numbers
+from phototype.tables import (
+    booleans,
+    choices,
+    errors_naming,
+    find_column,
+    is_blank,
+    read_table,
+    unify_case,
+    whole_numbers,
+)
 
 UNKNOWN = "unknown"
 MAX_GROUPS = 100
@@ -76,10 +85,8 @@ def read_cases(predictions: Predictions, settings: CompareSettings) -> Cases:
     path = Path(predictions)
     path = path / "predictions.csv" if path.is_dir() else path
     table = read_table(path, known=[settings.label_column, *settings.by, *_KNOWN])
-    try:
+    with errors_naming(path):
         return _cases(table, settings, path.parent)
-    except PhototypeError as error:
-        raise PhototypeError(f"{path}: {error}") from None
 
 
 def _cases(table: pd.DataFrame, settings: CompareSettings, folder: Path) -> Cases:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from phototype.errors import PhototypeError
 from phototype.files import PathLike
 from phototype.skin.phototypes import parse_phototype
 from phototype.tables import (
     choices,
+    errors_naming,
     is_blank,
     read_table,
     refuse_cells,
@@ -52,11 +52,9 @@ MODALITIES = {"dermoscopic": "dermoscopic", "dermoscopy": "dermoscopic", "clinic
 
 def read_manifest(path: PathLike) -> pd.DataFrame:
     table = read_table(path, required=["image"], known=COLUMNS)
-    try:
+    with errors_naming(path):
         refuse_cells(table["image"], table["image"] == "", "the path of an image")
         return tidy(resolve_paths(table, Path(path).parent))
-    except PhototypeError as error:
-        raise PhototypeError(f"{path}: {error}") from None
 
 
 def write_manifest(table: pd.DataFrame, path: PathLike) -> Path:

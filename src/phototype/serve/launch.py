@@ -23,7 +23,6 @@ from phototype.serve.edge.app import edge_app
 from phototype.serve.edge.node import EdgeNode
 from phototype.serve.edge.sync import Sync
 from phototype.serve.settings import TOKEN_VARIABLE, ServeSettings
-from phototype.settings import read_yaml
 from phototype.train.settings import TrainSettings
 
 _LEARNING_SECONDS = 0.5
@@ -88,7 +87,7 @@ def _check(settings: ServeSettings, role: str) -> None:
         if (path := getattr(settings, name)) and not path.exists():
             raise PhototypeError(f"--{name.replace('_', '-')} {path} does not exist. Check the path.")
     if settings.train_config:
-        TrainSettings(**read_yaml(settings.train_config))
+        TrainSettings.load(settings.train_config)
 
 
 def _claim(running: ExitStack, settings: ServeSettings, role: str, port: int) -> socket.socket:

@@ -18,7 +18,7 @@ def is_loopback(host: str) -> bool:
 
 
 class ServeSettings(Settings):
-    model: tuple[str, ...] = ()
+    model: tuple[Path, ...] = ()
     """Runs or bundles to serve. An edge node with none waits for the cloud's."""
     state: Path = Path("data/service")
     """Folder for the databases and the models."""

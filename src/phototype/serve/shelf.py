@@ -13,10 +13,10 @@ from phototype.errors import PhototypeError
 from phototype.files import sha256, write_file
 
 
-def name_bundles(paths: Sequence[str]) -> dict[str, Path]:
+def name_bundles(paths: Sequence[Path]) -> dict[str, Path]:
     """Name → bundle, each named after its run. A one-vs-rest run gives all of its models."""
     named: dict[str, Path] = {}
-    for path in map(Path, paths):
+    for path in paths:
         for folder in sorted(found.parent for found in path.glob(f"*/model/{INFO_FILE}")) or [find_bundle(path)]:
             run = folder.resolve().parent if folder.resolve().name == "model" else folder.resolve()
             name = re.sub(r"[^\w.-]|^\W", "_", run.name)[:64]

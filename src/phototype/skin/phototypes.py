@@ -21,7 +21,7 @@ ITA_CUTS = (55, 41, 28, 10, -30)
 
 _NUMERALS = {name.lower(): name for name in PHOTOTYPES} | {str(n): name for n, name in enumerate(PHOTOTYPES, 1)}
 _DDI_BANDS = {"12": "1-2", "34": "3-4", "56": "5-6"}
-_UNKNOWN = {"", "-1", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown"}
+_UNKNOWN = {"", "-1", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unknown", "noneidentified"}
 
 
 def parse_phototype(text: str) -> str | None:

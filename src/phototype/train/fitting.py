@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from phototype.bundles import Bundle
+from phototype.bundles import Bundle, refuse_other_run
 from phototype.data.loading import find_unreadable
 from phototype.data.manifest import without_failed_variants
 from phototype.data.tasks import Task
@@ -177,8 +177,8 @@ def _claim_folder(out: Path, settings: TrainSettings, seen: pd.DataFrame, weight
     if checkpoint.exists() and saved.exists():
         refuse_other_settings(out, json.loads(saved.read_text("utf-8")), identity)
         log.info(f"Resuming from {checkpoint}.")
-    elif (out / "model").exists() or (out / "manifest.csv").exists():
-        raise PhototypeError(f"{out} holds a model or a data set that this run would overwrite. Choose another --out.")
+    else:
+        refuse_other_run(out)
     write_json(saved, identity)
     settings.save(out)
     return checkpoint

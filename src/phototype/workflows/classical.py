@@ -7,7 +7,7 @@ from pathlib import Path
 import filelock
 import pandas as pd
 
-from phototype.bundles import Bundle, find_bundle
+from phototype.bundles import Bundle, find_bundle, refuse_other_run
 from phototype.classical import knn, psoriasis
 from phototype.classical.settings import KnnSettings, PsoriasisSettings
 from phototype.data.loading import Data, load_data, load_split_data
@@ -58,8 +58,7 @@ def _fit(
     out: Path,
     settings: KnnSettings | PsoriasisSettings,
 ) -> Run:
-    if (out / "model").exists() or (out / "manifest.csv").exists():
-        raise PhototypeError(f"{out} holds a model or a data set that this would overwrite. Choose another --out.")
+    refuse_other_run(out)
     table = task.training_rows(table)
     bundle, errors = fit(without_failed_variants(table[table["split"] != "test"]), task, settings)
     bundle.save(out / "model")

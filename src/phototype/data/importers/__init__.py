@@ -42,7 +42,7 @@ def read_folder(root: Path) -> pd.DataFrame:
     found += [
         (name, importer, path)
         for path in folder.tables
-        if path.stem.lower() in ("metadata", "train")
+        if path.stem.lower() in ("metadata", "train") and path.suffix.lower() in (".csv", ".tsv", ".xlsx")
         for name, (column, importer) in _BY_COLUMN.items()
         if column in folder.columns(path)
     ]

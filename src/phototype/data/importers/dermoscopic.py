@@ -5,10 +5,10 @@ from pathlib import Path
 import pandas as pd
 
 from phototype.data.groups import ham10000_duplicates, join_groups
-from phototype.data.importers.folder import Folder
+from phototype.data.importers.folder import Folder, read_published
 from phototype.data.labels import MALIGNANT, malignancy
 from phototype.errors import PhototypeError
-from phototype.tables import numbers, read_table
+from phototype.tables import errors_naming, numbers
 
 _HAM10000_NAMES = {"ak": "akiec", "unk": "", "unknown": "", "nevus": "nv", "melanoma": "mel"} | dict.fromkeys(
     ("seborrheic keratosis", "lichenoid keratosis", "solar lentigo"), "bkl"
@@ -16,7 +16,7 @@ _HAM10000_NAMES = {"ak": "akiec", "unk": "", "unknown": "", "nevus": "nv", "mela
 
 
 def ham10000(folder: Folder, path: Path) -> pd.DataFrame:
-    table = read_table(path, ["lesion_id", "image_id", "dx"]).rename(columns={"dx": "label"})
+    table = read_published(path, "lesion_id", "image_id", "dx").rename(columns={"dx": "label"})
     table["label"] = table["label"].str.lower()
     # Joined here, on the whole table, since either image of a pair may be absent from the folder.
     groups = join_groups(
@@ -28,7 +28,7 @@ def ham10000(folder: Folder, path: Path) -> pd.DataFrame:
 
 
 def milk10k(folder: Folder, path: Path) -> pd.DataFrame:
-    table = read_table(path, ["lesion_id", "isic_id", "image_type"])
+    table = read_published(path, "lesion_id", "isic_id", "image_type")
     if truth := folder.table_named(path.stem.lower().replace("metadata", "groundtruth")):
         labels = _one_hot(truth, "lesion_id")
         table["label"] = table["lesion_id"].map(labels).fillna("")
@@ -50,11 +50,17 @@ def isic2019(folder: Folder, path: Path) -> pd.DataFrame:
 
 
 def isic2020(folder: Folder, path: Path) -> pd.DataFrame:
-    table = read_table(path, ["image_name", "patient_id", "diagnosis", "benign_malignant"])
+    table = read_published(path, "image_name", "patient_id", "diagnosis", "benign_malignant")
     copies = folder.table_named(r"isic_2020_training_duplicates")
-    pairs = read_table(copies).iloc[:, :2].itertuples(index=False, name=None) if copies else []
+    pairs = read_published(copies).iloc[:, :2].itertuples(index=False, name=None) if copies else []
     # Most benign lesions have no diagnosis.
-    labels = table["diagnosis"].replace(_HAM10000_NAMES).replace("", None).fillna(table["benign_malignant"])
+    labels = (
+        table["diagnosis"]
+        .str.lower()
+        .replace(_HAM10000_NAMES)
+        .replace("", None)
+        .fillna(table["benign_malignant"].str.lower())
+    )
     return table.assign(
         image_key=table["image_name"],
         label=labels,
@@ -65,7 +71,7 @@ def isic2020(folder: Folder, path: Path) -> pd.DataFrame:
 
 
 def isic_archive(folder: Folder, path: Path) -> pd.DataFrame:
-    table = read_table(path, ["isic_id"])
+    table = read_published(path, "isic_id")
 
     def first_of(*columns: str) -> pd.Series:
         present = table.reindex(columns=columns, fill_value="")
@@ -88,7 +94,7 @@ def isic_archive(folder: Folder, path: Path) -> pd.DataFrame:
 def _challenge(truth: Path, metadata: Path | None) -> pd.DataFrame:
     table = _one_hot(truth, "image").rename("label").reset_index()
     if metadata:
-        table = table.merge(read_table(metadata, ["image"]), on="image", how="left").fillna("")
+        table = table.merge(read_published(metadata, "image"), on="image", how="left").fillna("")
     return table.rename(columns={"image": "image_key"}).assign(
         group=table.get("lesion_id", ""),
         malignant=malignancy(table["label"], (*MALIGNANT, "scc")),
@@ -98,10 +104,20 @@ def _challenge(truth: Path, metadata: Path | None) -> pd.DataFrame:
 
 def _one_hot(path: Path, key: str) -> pd.Series:
     """Id → label, going by the columns' names, since their order differs between sets."""
-    table = read_table(path, [key]).set_index(key).filter(regex=r"^(?!.*_weight$)").apply(numbers)
+    cells = read_published(path, key)
+    # A column of remarks has no 0 or 1 in it.
+    flags = [
+        name
+        for name in cells.columns.drop(key)
+        if cells[name].str.match(r"[01]\b").any() and not name.endswith("_weight")
+    ]
+    if not flags:
+        raise PhototypeError(f"{path} has no column of 0 and 1 for any diagnosis. Download it again.")
+    with errors_naming(path):
+        table = cells[flags].apply(numbers).set_axis(cells[key])
     if (unclear := table.index[(table == 1).sum(axis=1) > 1]).size:
         raise PhototypeError(f"{path} gives {unclear[0]} more than one diagnosis. Keep one.")
-    labels = table.fillna(0).idxmax(axis=1).str.lower().replace(_HAM10000_NAMES)
+    labels = table.fillna(0).idxmax(axis=1).replace(_HAM10000_NAMES)
     return labels.where((table == 1).any(axis=1), "")
 
 

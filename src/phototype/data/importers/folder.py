@@ -6,14 +6,24 @@ from pathlib import Path
 import pandas as pd
 
 from phototype import tables
-from phototype.data.manifest import SPLIT_SPELLINGS
+from phototype.data.manifest import SPLIT_SPELLINGS, phototypes
 from phototype.errors import PhototypeError, some_of
 from phototype.images import find_images
 from phototype.progress import log
 
 _MASK_ENDING = re.compile(r"_(segmentation|mask)$", re.IGNORECASE)
+_PHOTOTYPE_COLUMN = re.compile(r"^(dermatologist_)?fit[sz]patrick|^skin_tone$")
 # With fewer, subfolders of a class are more likely kinds (mild, severe) than patients.
 _MIN_PATIENT_FOLDERS = 6
+
+
+def read_published(path: Path, *required: str) -> pd.DataFrame:
+    """A data set's own table. Its other columns are in lower case with underscores, however it was saved since."""
+    table = tables.read_table(path, required, keyed=True)
+    if table.empty:
+        raise PhototypeError(f"{path} has a header and no rows. Download it again.")
+    with tables.errors_naming(path):
+        return table.assign(**{name: phototypes(table[name]) for name in table if _PHOTOTYPE_COLUMN.search(name)})
 
 
 class Folder:
@@ -40,7 +50,7 @@ class Folder:
         return next((path for path in self.tables if re.fullmatch(pattern, path.stem.lower())), None)
 
     def columns(self, path: Path) -> set[str]:
-        return set(map(tables.column_key, tables.read_table(path).columns))
+        return set(tables.read_table(path, keyed=True).columns)
 
     def _mask_of(self, image: Path, name_is_unique: bool) -> str:
         masks = self._masks.get(image.stem.lower(), [])
@@ -52,7 +62,7 @@ class Folder:
         """Replace `image_key`, a file name without its suffix, with paths. Rows with no file are left out."""
         by_name = {path.stem.lower(): path for path in reversed(self.images)}
         paths = table["image_key"].str.lower().map(by_name)
-        absent = table.loc[paths.isna(), "image_key"]
+        absent = table.loc[paths.isna(), "image_key"].replace("", "(no name)")
         if len(absent) == len(table):
             raise PhototypeError(f"None of the images that {self.root}'s table lists is there: {some_of(absent, 3)}.")
         if len(absent):

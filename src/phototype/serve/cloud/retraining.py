@@ -20,7 +20,6 @@ from phototype.errors import PhototypeError
 from phototype.files import write_json
 from phototype.serve.settings import ServeSettings
 from phototype.serve.shelf import Shelf
-from phototype.settings import read_yaml
 from phototype.skin.phototypes import PHOTOTYPES, members
 from phototype.train import TrainSettings
 from phototype.workflows import load_model, train
@@ -120,7 +119,7 @@ def run_job(folder: Path) -> dict[str, Any]:
     labelled = load_data(settings.data) if settings.data else None
     if labelled is not None:
         labelled = labelled[~among(labelled["group"], holdout["group"])]
-    overrides = read_yaml(settings.train_config) if settings.train_config else {}
+    overrides = TrainSettings.load(settings.train_config).model_dump(exclude_unset=True)
     child = retrain(parent, labelled, read_manifest(folder / "lessons.csv"), folder / "run", **overrides)
     child = replace(child, provenance=child.provenance | {"validated_on": recorded_groups(holdout)})
     child.save(folder / "candidate")

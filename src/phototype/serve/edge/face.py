@@ -10,7 +10,7 @@ import numpy as np
 from phototype.errors import PhototypeError
 from phototype.images import shrink_to
 from phototype.serve.messages import Answer
-from phototype.tables import booleans, column_key, numbers, read_table, refuse_cells
+from phototype.tables import booleans, column_key, errors_naming, numbers, read_table, refuse_cells
 
 _DETECTION_SIDE = 240
 _MARGIN = 0.12
@@ -42,21 +42,17 @@ class Advice:
     """The editable table of conditions. A model is facial if what it detects is in the table."""
 
     def __init__(self, path: Path | None) -> None:
-        table = read_table(
-            path or Path(__file__).with_name("advice.csv"),
-            ["condition", "weight", "advice"],
-            ["also_called", "desirable"],
-        )
-        table = table.reindex(columns=["condition", "also_called", "weight", "desirable", "advice"], fill_value="")
-        weights = numbers(table["weight"])
-        refuse_cells(table["weight"], ~(weights > 0), "a number above 0")
-        table = table.assign(weight=weights, desirable=booleans(table["desirable"]).fillna(False))
-        self._rows = {
-            column_key(name): row
-            for row in table.to_dict("records")
-            for name in (row["condition"], *row["also_called"].split("|"))
-            if name
-        }
+        path = path or Path(__file__).with_name("advice.csv")
+        required, optional = ["condition", "weight", "advice"], ["also_called", "desirable"]
+        table = read_table(path, required, optional).reindex(columns=required + optional, fill_value="")
+        names = (table["condition"] + "|" + table["also_called"]).str.split("|").explode().map(column_key)
+        names = names[names != ""].rename("condition").reset_index().drop_duplicates().set_index("index")["condition"]
+        with errors_naming(path):
+            weights = numbers(table["weight"])
+            refuse_cells(table["weight"], ~(weights > 0), "a number above 0")
+            refuse_cells(names, names.duplicated(), "on one line only")
+            rows = table.assign(weight=weights, desirable=booleans(table["desirable"]).fillna(False)).to_dict("index")
+        self._rows = {name: rows[line] for line, name in names.items()}
 
     def is_facial(self, positive: str) -> bool:
         return column_key(positive) in self._rows
