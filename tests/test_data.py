@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 import threading
 import zipfile
@@ -185,6 +186,66 @@ def test_an_isic_archive_download(tmp_path):
         ["Melanoma in situ", "true", "V", "clinical", "IP_1"],
         ["Benign", "false", "", "dermoscopic", "IL_2"],
     ]
+
+
+_SCIN_RATERS = ",".join(f"dermatologist_fitzpatrick_skin_type_label_{n}" for n in (1, 2, 3))
+_PUBLISHED = {
+    "fitzpatrick17k": {
+        "fitzpatrick17k": "md5hash,fitzpatrick_scale,fitzpatrick_centaur,label,three_partition_label\na,5,6,wart,benign\nb,-1,2,mole,malignant"
+    },
+    "isic archive": {
+        "metadata": "isic_id,diagnosis_1,fitzpatrick_skin_type,patient_id\na,Benign,V,IP_1\nb,Malignant,,IP_1"
+    },
+    "isic2019": {
+        "ISIC_2019_Training_GroundTruth": "image,MEL,NV,Remarks\na,0,1,checked\nb,1,0,",
+        "ISIC_2019_Training_Metadata": "image,lesion_id\na,L\nb,L",
+    },
+    "pad-ufes-20": {"metadata": "patient_id,img_id,diagnostic,fitspatrick\nP,a.png,NEV,5.0\nP,b.png,BCC,"},
+    "scin": {
+        "scin_cases": "case_id,fitzpatrick_skin_type,image_1_path,image_2_path\n-1000600354148496558,FST5,x/a.png,x/b.png",
+        "scin_labels": f"case_id,weighted_skin_condition_label,{_SCIN_RATERS}\n-1000600354148496558,{{'Eczema': 1}},FST4,,",
+    },
+}
+
+
+@pytest.mark.parametrize("name", _PUBLISHED)
+def test_a_public_table_with_retyped_headers_loses_nothing(tmp_path, name):
+    clean = load_data(folder_with(tmp_path, ["a.png", "b.png"], **_PUBLISHED[name]))
+    retyped = {
+        file: re.sub(".*", lambda header: header[0].replace("_", " ").title(), text, count=1)
+        for file, text in _PUBLISHED[name].items()
+    }
+    pd.testing.assert_frame_equal(load_data(folder_with(tmp_path, [], **retyped)), clean)
+    assert (len(clean), (clean["label"] != "").all()) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "right", "wrong", "cause"),
+    [
+        (
+            "fitzpatrick17k",
+            "fitzpatrick17k",
+            "b,-1",
+            "b,dark",
+            "fitzpatrick17k.csv: Line 3 has 'dark' in column 'fitzpatrick_scale'",
+        ),
+        ("pad-ufes-20", "metadata", "BCC", "BCC.", "metadata.csv: Line 3 has 'BCC.'"),
+        ("isic2019", "ISIC_2019_Training_GroundTruth", "b,1", "b,yes", "GroundTruth.csv: Line 3 has 'yes'"),
+        ("isic2019", "ISIC_2019_Training_GroundTruth", "a,0,1,checked\nb,1,0,", "", "a header and no rows"),
+        ("scin", "scin_cases", "-1000600354148496558", "-1.0006E+18", "should be a case in scin_labels.csv"),
+    ],
+)
+def test_a_damaged_public_table_is_refused_by_file_and_line(tmp_path, name, file, right, wrong, cause):
+    tables = _PUBLISHED[name] | {file: _PUBLISHED[name][file].replace(right, wrong)}
+    with pytest.raises(PhototypeError, match=cause):
+        load_data(folder_with(tmp_path, ["a.png", "b.png"], **tables))
+
+
+def test_stray_text_files_beside_class_folders_are_ignored(tmp_path):
+    folder_with(tmp_path, ["mel/a.png", "nv/b.png"])
+    for name in ("train.txt", "metadata", "Thumbs.db", ".DS_Store", "._metadata.csv"):
+        (tmp_path / name).write_bytes(b"\0\1")
+    assert load_data(tmp_path)["label"].tolist() == ["mel", "nv"]
 
 
 def test_scin_keeps_long_ids_and_every_rater(real_data, tmp_path):

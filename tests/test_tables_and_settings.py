@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from phototype import tables
 from phototype.cli import _COMMANDS
 from phototype.errors import PhototypeError
+from phototype.serve import ServeSettings
+from phototype.serve.edge.face import Advice
 from phototype.stylize import StylizeSettings
 from phototype.tables import numbers, read_table, write_table
 
@@ -92,6 +94,21 @@ def test_settings_as_people_type_them(tmp_path):
     assert list(settings.tones()) == ["I", "VI"]
     assert settings.references == tmp_path / "skin" / "dark"
     assert StylizeSettings.load(settings.save(tmp_path / "out")) == settings
+
+
+def test_every_path_in_a_file_of_settings_starts_at_its_folder(tmp_path):
+    (tmp_path / "s.yaml").write_text("model: [runs/a, runs/b]\nstate: kept\nadvice: advice.csv\n")
+    settings = ServeSettings.load(tmp_path / "s.yaml")
+    assert (*settings.model, settings.state, settings.advice) == tuple(
+        tmp_path / name for name in ("runs/a", "runs/b", "kept", "advice.csv")
+    )
+    assert ServeSettings.load(settings.save(tmp_path / "elsewhere")) == settings
+
+
+def test_a_condition_on_two_lines_of_advice_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("condition;also called;weight;advice\nacne;Acne|spots;1;x\nSpots;;2,5;y\n")
+    with pytest.raises(PhototypeError, match=r"a\.csv: Line 3 has 'spots'"):
+        Advice(tmp_path / "a.csv")
 
 
 @pytest.mark.parametrize(

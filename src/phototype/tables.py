@@ -57,7 +57,8 @@ def read_table(
     header = [names.get(column_key(cell), column_key(cell) if keyed else cell) for cell in cells.loc[header_line]]
     table = cells.loc[header_line + 1 :]
     # Tables pasted one under another repeat their header.
-    table = table[(table != cells.loc[header_line]).any(axis=1)]
+    alike = table[table.iloc[:, 0] == cells.loc[header_line].iloc[0]]
+    table = table.drop(alike.index[(alike == cells.loc[header_line]).all(axis=1)])
     _refuse_overflow(path, table, header)
     table.columns = [name or f"column_{number}" for number, name in enumerate(header, 1)]
 

@@ -53,6 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (PhototypeError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("Error: The memory ran out. Give the command more, or a smaller part of the input.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 130

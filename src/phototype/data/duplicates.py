@@ -1,5 +1,6 @@
 """Finding one photograph under two names, even if resized, re-encoded, recoloured or mirrored."""
 
+import itertools
 from collections.abc import Iterator
 
 import cv2
@@ -13,6 +14,8 @@ _SIDE, _BAND = 64, 20
 _KEPT = np.add.outer(np.arange(_BAND), np.arange(_BAND)) >= 6
 # Unrelated images agree on half their bits, give or take 3%.
 MIN_AGREEMENT = 0.8
+# On the bits that screen pairs, one at that limit correlates 0.6, give or take 0.08, and unrelated images 0, give or take 0.1.
+_SCREEN = 0.3
 _BLOCK = 512
 
 
@@ -36,12 +39,13 @@ def near_pairs(hashes: np.ndarray) -> Iterator[tuple[int, int, float]]:
     rows, columns = (1 - 2 * (places % 2) for places in np.nonzero(_KEPT))
     # Mirroring an image negates its odd frequencies along that axis.
     mirrors = np.array([np.ones_like(rows), rows, columns, rows * columns], np.float32)
-    signs, least = hashes.astype(np.float32), (2 * MIN_AGREEMENT - 1) * len(rows)
-    for start in range(0, len(signs), _BLOCK):
-        block, later = signs[start : start + _BLOCK], signs[start:].T
-        best = block @ later
-        for mirror in mirrors[1:]:
-            np.maximum(best, (block * mirror) @ later, out=best)
-        for first, second in zip(*np.nonzero(best >= least), strict=True):
-            if first < second:
-                yield start + int(first), start + int(second), float(best[first, second] / len(rows) + 1) / 2
+    least, unmoved = (2 * MIN_AGREEMENT - 1) * len(rows), (mirrors == 1).all(axis=0)
+    # The quarter of the bits that no mirror moves rules out nearly every pair, for a sixteenth of the work.
+    screen = hashes[:, unmoved].astype(np.float32)
+    for top, left in itertools.combinations_with_replacement(range(0, len(hashes), _BLOCK), 2):
+        alike = screen[top : top + _BLOCK] @ screen[left : left + _BLOCK].T >= _SCREEN * screen.shape[1]
+        first, second = np.divmod(np.flatnonzero(alike), alike.shape[1]) + np.array([[top], [left]])
+        first, second = first[first < second], second[first < second]
+        best = ((hashes[first] * hashes[second]) @ mirrors.T).max(axis=1)
+        for pair in np.flatnonzero(best >= least):
+            yield int(first[pair]), int(second[pair]), float(best[pair] / len(rows) + 1) / 2

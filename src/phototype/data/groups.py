@@ -81,7 +81,7 @@ def join_near_duplicates(table: pd.DataFrame) -> pd.DataFrame:
         group: bits for bits, group in zip(hashes, loose["group"].tolist(), strict=True) if not isinstance(bits, str)
     }
     names, sets = list(read), DisjointSet(read)
-    for first, second, _ in near_pairs(np.array(list(read.values()))):
+    for first, second, _ in near_pairs(np.array(list(read.values()))) if read else ():
         sets.merge(names[first], names[second])
     joined = {
         name: "+".join(sorted(copies))
