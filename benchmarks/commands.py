@@ -81,7 +81,7 @@ def commands(folder):
         "export": ("export", run),
         "audit": ("audit", rows),
         "compare": ("compare", rows, rows),
-        "study": ("study", folder / "study.yaml", "--data-root", folder),
+        "study": ("study", folder / "study.yaml", "--data", folder),
         "knn fit": ("knn", "fit", images),
         "psoriasis fit": ("psoriasis", "fit", images, "--folds", 3),
         "psoriasis evaluate": ("psoriasis", "evaluate", images, more, "--folds", 2),

@@ -1,6 +1,7 @@
 """Long loops: a bar with the time left, and threads that work a bounded distance ahead."""
 
 import logging
+import math
 import os
 import sys
 from collections import deque
@@ -38,9 +39,11 @@ def usable_cores() -> int:
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
-    """`map` on threads, in order. Unlike `Executor.map` it holds only a few results at a time."""
-    workers = usable_cores()
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, share: float = 1
+) -> Iterator[Result]:
+    """`map` in order, on threads for a `share` of the cores. Unlike `Executor.map` it holds only a few results."""
+    workers = math.ceil(share * usable_cores())
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:

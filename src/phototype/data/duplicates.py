@@ -14,7 +14,7 @@ _SIDE, _BAND = 64, 20
 _KEPT = np.add.outer(np.arange(_BAND), np.arange(_BAND)) >= 6
 # Unrelated images agree on half their bits, give or take 3%.
 MIN_AGREEMENT = 0.8
-# On the bits that screen pairs, one at that limit correlates 0.6, give or take 0.08, and unrelated images 0, give or take 0.1.
+# The least correlation of the bits that screen pairs. At that limit it is 0.6 ± 0.08, and by chance 0 ± 0.1.
 _SCREEN = 0.3
 _BLOCK = 512
 

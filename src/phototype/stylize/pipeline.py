@@ -61,7 +61,8 @@ class Pipeline:
 
     def run(self, tasks: Iterable[Task]) -> Iterator[int]:
         """Make the variants, yielding how many more are done."""
-        sources = filter(None, map_ahead(self._prepare, tasks))
+        # A source is read once for all its tones, so fewer threads keep up, and fewer photographs wait in memory.
+        sources = filter(None, map_ahead(self._prepare, tasks, share=2 / (1 + len(self._tones))))
         if self._styles is None:
             return map_ahead(
                 lambda job: self._finish(*job), ((one, tone) for one in sources for tone in one.task.tones)

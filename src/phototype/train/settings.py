@@ -30,7 +30,7 @@ class TrainSettings(DataSettings):
     constancy: bool = False
     """Remove each image's colour cast (shades of grey), in training and in prediction."""
     tone_share: float = Field(default=0.5, ge=0, le=1)
-    """Share of photographs that are restyled in an epoch."""
+    """Chance that a photograph is shown as a stored variant, if it has any, and that an original is then shifted."""
     geometry: bool = True
     """Random crops, flips and quarter turns."""
     balance: Literal["loss", "sample", "phototype", "none"] = "loss"
