@@ -15,21 +15,34 @@ from phototype.train import TrainSettings
 from phototype.workflows import load_model, predict, train
 
 
-def speed(options, scratch):
-    table = load_split_data(options.data / "ham10000", DataSettings(limit=options.images + 7))
-    table = table.assign(split="train")
+def training_table(options):
+    table = load_split_data(options.data / "ham10000", DataSettings(limit=options.images + 7)).assign(split="train")
     table.loc[table.index[table["label"] == "nv"][:7], "split"] = "val"
+    return table
+
+
+def images_a_second(table, run, **values):
+    """The last epoch is timed, which leaves out the warm-up."""
+    train(table, run, TrainSettings(epochs=3, batch_size=64, pretrained=False, restyle=False, **values))
+    history = pd.read_csv(run / "metrics.csv")
+    print("Loss by epoch:", *history["train_loss"].round(2), "and seconds:", *history["train_seconds"].round(1))
+    return (table["split"] == "train").sum() / history["train_seconds"].iloc[-1]
+
+
+def compiled(options, scratch):
+    if torch.cuda.is_available():
+        rate = images_a_second(training_table(options), scratch / "compiled", size=options.size, compile="always")
+        print(f"Training at {options.size} px, compiled: {rate:,.0f} images/s")
+
+
+def speed(options, scratch):
+    table, run = training_table(options), scratch / "default"
     images = table[table["split"] == "train"]
     images.to_csv(scratch / "stock.csv")
     printed = in_own_process(Path(__file__).with_name("stock_training.py"), scratch / "stock.csv", options.size)[2]
     stock_training, *stock_predicting = map(float, printed[-3:])
-
-    # The last epoch is timed, so the warm-up of compiling is left out.
-    for compiles in ("always", "auto") if torch.cuda.is_available() else ("auto",):
-        settings = TrainSettings(size=options.size, epochs=3, batch_size=64, pretrained=False, compile=compiles)
-        train(table, run := scratch / compiles, settings.replace(restyle=False))
-        ours = len(images) / pd.read_csv(run / "metrics.csv")["train_seconds"].iloc[-1]
-        versus(f"Training at {options.size} px, compile {compiles}", ours, stock_training, "images/s", "stock", True)
+    ours = images_a_second(table, run, size=options.size)
+    versus(f"Training at {options.size} px", ours, stock_training, "images/s", "stock", higher_is_better=True)
 
     bundle = Bundle.load(run)
     for flips, stock in zip(("none", "horizontal"), stock_predicting, strict=True):
@@ -58,8 +71,10 @@ def memory(options, scratch):
 
 
 if __name__ == "__main__":
-    arguments = parse(__doc__, "speed", "memory", size=224, images=9984 if torch.cuda.is_available() else 192)
+    arguments = parse(
+        __doc__, "speed", "compiled", "memory", size=224, images=9984 if torch.cuda.is_available() else 192
+    )
     with tempfile.TemporaryDirectory() as folder:
-        for part in (speed, memory):
+        for part in (speed, compiled, memory):
             if part.__name__ in arguments.only:
                 part(arguments, Path(folder))

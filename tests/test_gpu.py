@@ -54,13 +54,13 @@ def variants(drawn, out, **values):
     ],
     ids=str,
 )
-def test_variants_match_the_cpus(drawn, vgg_weights, tmp_path, values):
+def test_variants_are_as_close_to_the_cpus_as_its_own_bf16(drawn, vgg_weights, tmp_path, values):
     values = {"weights": vgg_weights["vgg19"], "steps": 4} | values
-    expected = variants(drawn, tmp_path / "cpu", **values | {"device": "cpu", "precision": "fp32", "compile": "never"})
-    shifted = variants(drawn, tmp_path / "pigment", method="pigment")
-    assert (
-        np.abs(variants(drawn, tmp_path / "gpu", **values) - expected).mean() < 0.3 * np.abs(shifted - expected).mean()
+    exact, rounded = (
+        variants(drawn, tmp_path / precision, **values | {"device": "cpu", "precision": precision, "compile": "never"})
+        for precision in ("fp32", "bf16")
     )
+    assert np.abs(variants(drawn, tmp_path / "gpu", **values) - exact).mean() < 1.15 * np.abs(rounded - exact).mean()
 
 
 def test_the_batch_halves_until_it_fits(drawn, vgg_weights, tmp_path):
@@ -86,6 +86,14 @@ def test_replayed_training_gives_the_same_model(drawn, tmp_path, values):
     replayed, plain = (pd.read_csv(tmp_path / name / "metrics.csv")["val_loss"] for name in ("replayed", "plain"))
     assert replayed.tolist() == pytest.approx(plain.tolist(), abs=2e-3)
     assert plain.nunique() == 3
+
+
+def test_a_resumed_run_goes_on_as_an_unbroken_one(drawn, tmp_path):
+    settings = TrainSettings(model="lenet5", epochs=4, schedule="constant", restyle=False, precision="fp32")
+    for name, epochs in (("whole", 4), ("broken", 2), ("broken", 4)):
+        train(drawn, tmp_path / name, settings.replace(epochs=epochs))
+    whole, broken = (pd.read_csv(tmp_path / name / "metrics.csv")["val_loss"] for name in ("whole", "broken"))
+    assert broken.tolist() == pytest.approx(whole.tolist(), abs=2e-3)
 
 
 def test_predictions_from_worker_processes_match_the_cpus(drawn, trained, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from phototype import tables
 from phototype.cli import _COMMANDS
-from phototype.errors import PhototypeError
+from phototype.errors import PhototypeError, require_extra
 from phototype.serve import ServeSettings
 from phototype.serve.edge.face import Advice
 from phototype.stylize import StylizeSettings
@@ -145,3 +145,8 @@ print("loaded:", [name for name in ("torch", "pandas", "numpy", "fastapi") if na
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed.count("usage:") == len(_COMMANDS)
     assert printed.endswith("loaded: []\n")
+
+
+def test_a_missing_extra_gives_a_command_that_works_anywhere():
+    with pytest.raises(PhototypeError, match=r"'serve' extra.*python.* -m pip install absent_package$"):
+        require_extra("serve", "json", "absent_package")

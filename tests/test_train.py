@@ -87,7 +87,7 @@ def test_three_worse_epochs_then_a_resume_keeps_the_best(run, drawn, tmp_path, m
     keep, weights = module.ClassifierTraining.keep_if_best, []
 
     def worsening(self, score):
-        weights.append(self.averaged.network[0].weight.detach().clone())
+        weights.append(self.averaged.network[0].weight.detach().cpu().clone())
         keep(self, -len(self.history))
 
     monkeypatch.setattr(module.ClassifierTraining, "keep_if_best", worsening)
@@ -104,7 +104,7 @@ def test_three_worse_epochs_then_a_resume_keeps_the_best(run, drawn, tmp_path, m
 
 def test_a_killed_run_resumes_to_the_same_model(drawn, tmp_path, monkeypatch):
     settings, record = (
-        TrainSettings(model="lenet5", epochs=3, select="last", restyle=False),
+        TrainSettings(model="lenet5", epochs=3, select="last", restyle=False, device="cpu"),
         RunRecorder.on_train_epoch_end,
     )
     train(drawn, tmp_path / "whole", settings)
@@ -221,9 +221,25 @@ def test_the_compiled_step_gives_the_same_model(drawn, tmp_path, monkeypatch):
 
 
 def test_a_step_that_makes_its_own_gradients_for_a_graph_gives_the_same_model(drawn, tmp_path, monkeypatch):
-    settings = TrainSettings(model="lenet5", epochs=2, restyle=False, precision="fp32", device="cpu")
+    settings = TrainSettings(model="lenet5", epochs=3, select="last", restyle=False, precision="fp32", device="cpu")
     train(drawn, tmp_path / "plain", settings)
-    monkeypatch.setattr(module, "Replayed", lambda function, changes: function)
+
+    def like_a_graph(function, changes):
+        """After the first call it writes into the first call's gradients, and changes no Python attribute."""
+        step, first = function.__self__, []
+
+        def replay(*columns):
+            if not first:
+                loss = function(*columns)
+                first.extend(parameter.grad for parameter in step.classifier.parameters())
+                return loss
+            loss = step._loss(*columns)
+            torch._foreach_copy_(first, torch.autograd.grad(loss, list(step.classifier.parameters())))
+            return [loss.detach()]
+
+        return replay
+
+    monkeypatch.setattr(module, "Replayed", like_a_graph)
     monkeypatch.setattr(
         "phototype.train.fitting.ClassifierTraining",
         lambda *arguments, replays: module.ClassifierTraining(*arguments, replays=True),

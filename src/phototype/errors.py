@@ -2,6 +2,8 @@
 
 import difflib
 import importlib.util
+import shlex
+import sys
 from collections.abc import Iterable
 
 
@@ -29,7 +31,7 @@ def some_of(items: Iterable[object], most: int = 5) -> str:
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Each module has its package's name. The command names those, so it works however Phototype was installed."""
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise PhototypeError(
-            f'This needs {some_of(missing)}. In Phototype\'s source folder, run: pip install ".[{extra}]"'
-        )
+        command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
+        raise PhototypeError(f"This needs Phototype's '{extra}' extra. To add it, run: {command}")

@@ -17,7 +17,7 @@ from phototype.bundles import Bundle, refuse_other_run
 from phototype.data.loading import find_unreadable
 from phototype.data.manifest import without_failed_variants
 from phototype.data.tasks import Task
-from phototype.errors import PhototypeError, some_of
+from phototype.errors import PhototypeError, require_extra, some_of
 from phototype.files import sha256, write_json
 from phototype.networks.devices import can_compile, pick_device, uses_bf16
 from phototype.networks.factory import Architecture, Classifier
@@ -60,6 +60,8 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
 
     The bundle is saved in `out/model`. Ranks other than the first return None.
     """
+    if settings.wandb:
+        require_extra("wandb", "wandb")
     architecture = replace(Architecture.named(settings.model, settings.size), constancy=settings.constancy)
     weights = settings.weights or (architecture.pretrained_weights() if settings.pretrained else None)
     if settings.pretrained and weights is None:
@@ -88,7 +90,7 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     images = TrainingImages(train, caches["train"], architecture.size, resolved)
     data = Loaders(images, draw, val, caches["val"], resolved)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning")
+        warnings.filterwarnings("ignore", module="lightning|torch._inductor")
         try:
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None)
         except torch.OutOfMemoryError:

@@ -55,10 +55,10 @@ class ClassifierTraining(lightning.LightningModule):
         root = prior.sqrt() if settings.balance == "loss" else torch.ones_like(prior)
         self.register_buffer("class_weights", 1 / root / (prior / root).sum(), persistent=False)
         self.register_buffer("score_offsets", root.log(), persistent=False)
-        self._step_loss = self._loss
+        self._step_losses = self._losses
         if settings.compile == "always":
             # Gradients must pass between processes as they are made, so there the compiler records the graphs.
-            self._step_loss = torch.compile(self._loss, mode=None if replays else "reduce-overhead", dynamic=False)
+            self._step_losses = torch.compile(self._losses, mode=None if replays else "reduce-overhead", dynamic=False)
         self._replayed = Replayed(self._loss_with_gradients, self.buffers) if replays else None
 
         self.history: list[dict[str, float]] = []
@@ -132,29 +132,29 @@ class ClassifierTraining(lightning.LightningModule):
         if self.settings.consistency:
             shifts = torch.rand(len(images), device=self.device)
             images = torch.cat([images, self.tone_shift.shift(as_batch(pixels), shifts)])
-        losses = self._losses(images.contiguous(memory_format=torch.channels_last), targets)
+        losses = self._step_losses(images.contiguous(memory_format=torch.channels_last), targets)
         return self._group_dro(losses, tones) if self.settings.group_dro else losses.mean()
 
     def _loss_with_gradients(self, *columns: Tensor) -> list[Tensor]:
         self.zero_grad()
-        loss = self._step_loss(*columns)
+        loss = self._loss(*columns)
         loss.backward()
+        self._gradients = [(parameter, parameter.grad) for parameter in self.classifier.parameters()]
         return [loss.detach()]
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         columns = [batch[name] for name in _COLUMNS]
-        loss = self._replayed(*columns)[0] if self._replayed else self._step_loss(*columns)
+        loss = self._replayed(*columns)[0] if self._replayed else self._loss(*columns)
         self._loss_sum += loss.detach()
         return loss
 
-    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
-        # A replay has already written this step's gradients over the last's.
-        if not self._replayed:
-            super().optimizer_zero_grad(*args, **kwargs)
-
     def backward(self, *args: Any, **kwargs: Any) -> None:
         if not self._replayed:
-            super().backward(*args, **kwargs)
+            return super().backward(*args, **kwargs)
+        # Each replay writes into the same tensors, which Lightning takes off the parameters before every step.
+        for parameter, gradient in self._gradients:
+            parameter.grad = gradient
+        return None
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
         if self.settings.averaging:

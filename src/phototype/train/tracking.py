@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from phototype.errors import PhototypeError, require_extra
+from phototype.errors import PhototypeError
 from phototype.files import atomic_path
 from phototype.pages import figure, format_number
 from phototype.progress import log, progress_bar
@@ -92,7 +92,6 @@ class WandbRecorder(lightning.Callback):
     """Curves, the table by phototype, and the first batch as the network sees it."""
 
     def __init__(self, out: Path, settings: TrainSettings) -> None:
-        require_extra("wandb", "wandb")
         self._out, self._settings = out, settings
         self._run: Any = None
 
