@@ -162,6 +162,8 @@ class ClassifierTraining(lightning.LightningModule):
             torch._foreach_lerp_(self._average_pair[0], self._average_pair[1], 1 / (1 + self.global_step / 10))
 
     def on_validation_epoch_start(self) -> None:
+        # Reading the loss waits for the GPU, which may be many steps behind.
+        self._train_loss = self._loss_sum.item() / self.trainer.num_training_batches
         self._seconds = time.perf_counter() - self._started
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
@@ -181,7 +183,7 @@ class ClassifierTraining(lightning.LightningModule):
             raise PhototypeError(f"Training diverged in epoch {self.current_epoch + 1}. Lower --learning-rate.")
         figures = {
             "epoch": self.current_epoch + 1,
-            "train_loss": self._loss_sum.item() / self.trainer.num_training_batches,
+            "train_loss": self._train_loss,
             "learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"],
             "train_seconds": self._seconds,
         }
