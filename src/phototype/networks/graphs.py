@@ -1,5 +1,6 @@
 """CUDA graphs. A GPU outruns the Python that launches its kernels, above all while other threads decode and score."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -31,6 +32,8 @@ class Replayed:
         return self._replays[shapes](*inputs)
 
     def _record(self, slots: list[Tensor]) -> Function:
+        # Graphs of finished jobs hold gigabytes until they are collected, which must not happen while recording.
+        gc.collect()
         if self._trial_waits_for_gpu(slots):
             log.info("This work reads values back from the GPU as it goes, so it runs without a CUDA graph.")
             return self._function

@@ -1,5 +1,6 @@
 """From a split table to a calibrated bundle."""
 
+import gc
 import hashlib
 import json
 import logging
@@ -68,6 +69,7 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
         log.info("LeNet-5 has no pretrained weights, so it starts from random ones.")
     if (settings.group_dro or settings.balance == "phototype") and not (table["phototype_source"] == "recorded").any():
         raise PhototypeError("--group-dro and --balance phototype need recorded phototypes, and the data has none.")
+    gc.collect()  # A trainer refers to itself, so each earlier run of a study would stay in memory.
     device = pick_device(settings.device)
     torch.manual_seed(settings.seed)
     classifier = Classifier(architecture, len(task.classes), weights, settings.dropout)
