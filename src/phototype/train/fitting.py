@@ -51,9 +51,9 @@ _FREE = {
 }
 # Training images are cached a little larger than the input, so that crops stay sharp.
 _CROP_ROOM = 1.25
-# Compiling takes about a minute. Over CUDA graphs alone it saves a fifteenth of a millisecond an image on one
+# Compiling takes a minute or two. Over CUDA graphs alone it saves a fifteenth of a millisecond an image on one
 # GPU; several have no such graphs, and it saves half a millisecond.
-_IMAGES_THAT_REPAY_COMPILING, _IMAGES_THAT_REPAY_ON_SEVERAL = 900_000, 120_000
+_IMAGES_THAT_REPAY_COMPILING, _IMAGES_THAT_REPAY_ON_SEVERAL = 1_500_000, 200_000
 
 
 def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cache: Path) -> Bundle | None:
