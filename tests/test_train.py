@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -15,7 +16,7 @@ from safetensors.torch import save_file
 
 from phototype.bundles import Bundle
 from phototype.data import assign_splits, load_data, read_manifest, write_manifest
-from phototype.images import read_image
+from phototype.images import read_image, to_square
 from phototype.networks.factory import Architecture, Classifier
 from phototype.networks.workers import prepare_in_processes
 from phototype.skin.drawn import draw_lesion
@@ -306,3 +307,7 @@ def test_the_onnx_model_takes_raw_pixels_and_gives_calibrated_probabilities(run,
     (found,) = session.run(None, {"image": np.stack([read_image(path) for path in table["image"]])})
     assert found == pytest.approx(predict(load_model(trained), table).table.filter(regex="^p_").to_numpy(), abs=1e-3)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["benign", "malignant"]
+    onnx.utils.extract_model(tmp_path / "m.onnx", tmp_path / "resize.onnx", ["image"], ["resize_out"])
+    pixels = read_image(table["image"][0])
+    (resized,) = onnxruntime.InferenceSession(tmp_path / "resize.onnx").run(None, {"image": pixels[None]})
+    assert (resized[0] != to_square(pixels, 32)).mean() < 0.02

@@ -80,21 +80,23 @@ def _to_onnx(model: NetworkModel) -> bytes:
         )
     assert program
     network = program.model_proto
-    # Written out, since PyTorch's exporter does not carry an antialiased resize over.
+    # Written out, since PyTorch's exporter does not carry an antialiased resize over. Like Pillow, it does the width
+    # and then the height, and rounds halves up after each: a network can tell a difference of one level.
+    bilinear = 'mode = "linear", antialias = 1, exclude_outside = 1'
     resize = onnx.parser.parse_model(f"""
         <ir_version: {network.ir_version}, opset_import: ["": {_OPSET}]>
         resize (uint8[n, height, width, 3] image) => (float[n, {size}, {size}, 3] resize_out)
-        <int64[3] resize_shape = {{3, {size}, {size}}}>
+        <int64[1] resize_side = {{{size}}}, float resize_half = {{0.5}}>
         {{
             resize_floats = Cast <to = 1> (image)
             resize_planes = Transpose <perm = [0, 3, 1, 2]> (resize_floats)
-            resize_count = Shape <end = 1> (image)
-            resize_sizes = Concat <axis = 0> (resize_count, resize_shape)
-            resize_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (
-                resize_planes, , , resize_sizes
-            )
-            resize_rounded = Round (resize_small)
-            resize_out = Transpose <perm = [0, 2, 3, 1]> (resize_rounded)
+            resize_narrow = Resize <{bilinear}, axes = [3]> (resize_planes, , , resize_side)
+            resize_narrow_raised = Add (resize_narrow, resize_half)
+            resize_narrow_rounded = Floor (resize_narrow_raised)
+            resize_small = Resize <{bilinear}, axes = [2]> (resize_narrow_rounded, , , resize_side)
+            resize_small_raised = Add (resize_small, resize_half)
+            resize_small_rounded = Floor (resize_small_raised)
+            resize_out = Transpose <perm = [0, 2, 3, 1]> (resize_small_rounded)
         }}""")
     whole = onnx.compose.merge_models(resize, network, [("resize_out", "resized")])
     # The exporter notes each node's Python source, with this computer's paths.

@@ -45,14 +45,15 @@ class Advice:
         path = path or Path(__file__).with_name("advice.csv")
         required, optional = ["condition", "weight", "advice"], ["also_called", "desirable"]
         table = read_table(path, required, optional).reindex(columns=required + optional, fill_value="")
-        names = (table["condition"] + "|" + table["also_called"]).str.split("|").explode().map(column_key)
-        names = names[names != ""].rename("condition").reset_index().drop_duplicates().set_index("index")["condition"]
+        self._rows: dict[str, dict[str, Any]] = {}
         with errors_naming(path):
             weights = numbers(table["weight"])
             refuse_cells(table["weight"], ~(weights > 0), "a number above 0")
-            refuse_cells(names, names.duplicated(), "on one line only")
-            rows = table.assign(weight=weights, desirable=booleans(table["desirable"]).fillna(False)).to_dict("index")
-        self._rows = {name: rows[line] for line, name in names.items()}
+            table = table.assign(weight=weights, desirable=booleans(table["desirable"]).fillna(False))
+            for line, row in table.to_dict("index").items():
+                for name in filter(None, map(column_key, (row["condition"], *row["also_called"].split("|")))):
+                    if self._rows.setdefault(name, row) is not row:
+                        raise PhototypeError(f"Line {line} has '{name}', as an earlier line does. Keep one.")
 
     def is_facial(self, positive: str) -> bool:
         return column_key(positive) in self._rows
