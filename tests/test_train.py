@@ -307,7 +307,8 @@ def test_the_onnx_model_takes_raw_pixels_and_gives_calibrated_probabilities(run,
     (found,) = session.run(None, {"image": np.stack([read_image(path) for path in table["image"]])})
     assert found == pytest.approx(predict(load_model(trained), table).table.filter(regex="^p_").to_numpy(), abs=1e-3)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["benign", "malignant"]
-    onnx.utils.extract_model(tmp_path / "m.onnx", tmp_path / "resize.onnx", ["image"], ["resize_out"])
-    pixels = read_image(table["image"][0])
-    (resized,) = onnxruntime.InferenceSession(tmp_path / "resize.onnx").run(None, {"image": pixels[None]})
+    model, pixels = onnx.load(tmp_path / "m.onnx"), read_image(table["image"][0])
+    onnx.checker.check_model(model, full_check=True)
+    model.graph.output.add(name="resize_out")
+    (resized,) = onnxruntime.InferenceSession(model.SerializeToString()).run(["resize_out"], {"image": pixels[None]})
     assert (resized[0] != to_square(pixels, 32)).mean() < 0.02
