@@ -27,10 +27,9 @@ def prepare_in_processes(
     def pack(chunk: list[Job]) -> tuple[torch.Tensor, list[int | str]]:
         results = list(map(prepare, chunk))
         arrays = [array for result in results if not isinstance(result, str) for array in result]
+        counts = [result if isinstance(result, str) else len(result) for result in results]
         # As one tensor, they come back through shared memory.
-        return torch.from_numpy(np.array(arrays)), [
-            result if isinstance(result, str) else len(result) for result in results
-        ]
+        return torch.from_numpy(np.array(arrays)), counts
 
     listed: Any = jobs
     loader = DataLoader(

@@ -126,9 +126,14 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     return bundle
 
 
+def _processes(settings: TrainSettings) -> int:
+    """Those that a launcher started, or else those that `--devices` asks for."""
+    return max(Rank.from_environment().count, settings.devices)
+
+
 def _resolve(settings: TrainSettings, architecture: Architecture, device: torch.device, images: int) -> TrainSettings:
     """The settings with every automatic choice made."""
-    processes = max(Rank.from_environment().count, settings.devices)
+    processes = _processes(settings)
     enough = _IMAGES_THAT_REPAY_COMPILING if processes == 1 else processes * _IMAGES_THAT_REPAY_ON_SEVERAL
     repays = images * settings.epochs >= enough and can_compile(device)
     return settings.replace(
@@ -191,7 +196,7 @@ def _claim_folder(out: Path, settings: TrainSettings, seen: pd.DataFrame, weight
 def _trainer(out: Path, checkpoint: Path, settings: TrainSettings, device: torch.device) -> lightning.Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    processes = max(Rank.from_environment().count, settings.devices)
+    processes = _processes(settings)
     nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_NODES") or 1)
     return lightning.Trainer(
         accelerator=device.type,
