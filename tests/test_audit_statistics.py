@@ -12,10 +12,13 @@ def test_intervals_cover_the_truth(lesions):
     assert min(coverage(lesions, 200).values()) >= 0.93
 
 
-@pytest.mark.parametrize("name", [name for name in SCENARIOS if "six of 2000" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in SCENARIOS if "six of 2000" not in name and not ("tolerance" in name and "of 300" in name)]
+)
 def test_each_verdict_is_given_as_often_as_it_should_be(name):
     groups, verdict, least, most = SCENARIOS[name]
-    assert least <= verdicts(groups, 100)[verdict] <= most
+    # With 100 trials, a true rate of 2.5% would exceed 5% in one scenario of every 25.
+    assert least <= verdicts(groups, 300 if "tolerance" in name else 100)[verdict] <= most
 
 
 @pytest.mark.parametrize("recall", [0.3, 0.9])

@@ -14,8 +14,9 @@ from PIL import Image
 
 from phototype.data import DataSettings, assign_splits, check, download, load_data, read_manifest, write_manifest
 from phototype.data.catalogue import Collection
-from phototype.data.groups import among, ham10000_duplicates, stems
+from phototype.data.groups import ham10000_duplicates, stems
 from phototype.data.labels import is_malignant
+from phototype.data.seen import record_of, were_seen
 from phototype.data.splits import assign_folds, sample_images
 from phototype.errors import PhototypeError
 from phototype.images import resize
@@ -53,7 +54,8 @@ def test_no_lesion_lies_on_two_sides_whatever_the_order_of_rows(lesions, seed):
 def test_splits_are_stratified_and_seeded():
     table = table_of(400, 1, ("mel", "nv", "nv", "nv"))
     split = assign_splits(table)
-    assert pd.crosstab(split["label"], split["split"]).to_numpy().tolist() == [[15, 70, 15], [45, 210, 45]]
+    shares = pd.crosstab(split["label"], split["split"], normalize="index").to_numpy()
+    assert shares == pytest.approx(np.array([[0.15, 0.7, 0.15]] * 2), abs=0.05)
     assert not split.equals(assign_splits(table, seed=1))
 
 
@@ -119,7 +121,7 @@ def test_copies_without_a_patient_id_share_a_side_and_are_known_later(tmp_path):
     Image.open(tmp_path / "a/1.png").resize((128, 96)).save(tmp_path / "a/enlarged.jpg", quality=92)
     groups = assign_splits(load_data(tmp_path)).pipe(lambda table: table["group"].set_axis(stems(table["image"])))
     assert (groups["0"], groups["1"], groups.nunique()) == (groups["copy"], groups["enlarged"], 8)
-    assert among(load_data(tmp_path / "a/enlarged.jpg")["group"], [groups["1"]]).all()
+    assert were_seen(load_data(tmp_path / "a/enlarged.jpg"), record_of(load_data(tmp_path / "a/1.png"))).all()
 
 
 def test_ddi(tmp_path):

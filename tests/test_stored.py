@@ -1,5 +1,7 @@
 """What a release wrote must keep opening. `stored/N` is a sample of format N, from drawn lesions: never rewrite it."""
 
+import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from phototype.audit import AuditSettings, audit
-from phototype.data import read_manifest
+from phototype.data import DataSettings, format1_splits, read_manifest
 from phototype.serve import ServeSettings
 from phototype.serve.cloud.hub import Cloud
 from phototype.serve.edge.node import EdgeNode
@@ -35,3 +37,38 @@ def test_both_databases_open_whole(stored, tmp_path):
     assert (case["health"], case["reply"]["text"]) == ("itchy", "Seen")
     assert cloud.cases.case(case["id"])["reviews"][0]["clinician"] == "dr"
     assert cloud.cases.photo(case["id"]) == node.photo(user, case["id"]) != b""
+
+
+def test_an_unfinished_run_resumes_on_the_sides_that_it_had(run, stored, tmp_path):
+    sides = read_manifest(stored / "variants" / "manifest.csv").query("source_image == ''")
+    record = json.loads((stored / "unfinished" / "run.json").read_text())
+    table = format1_splits.load_split_data(stored / "manifest.csv", DataSettings())
+    assert format1_splits.run_digest(table[table["split"] != "test"]) == record["data"]
+    # A checkpoint is too large to keep here, so one is made on those sides and given the stored record.
+    options = ("--model", "lenet5", "--no-restyle", "--out", tmp_path / "run")
+    run("train", stored / "variants", "--where", "phototype_source!=synthetic", "--epochs", 1, *options)
+    shutil.copy(stored / "unfinished" / "run.json", tmp_path / "run" / "checkpoints")
+    for epochs in (2, 3):
+        assert "Resuming" in run("train", stored / "manifest.csv", "--epochs", epochs, *options)
+        tested = read_manifest(tmp_path / "run" / "predictions.csv")["image"]
+        assert tested.tolist() == sides.loc[sides["split"] == "test", "image"].tolist()
+
+
+def test_a_folder_of_variants_keeps_its_sides_and_still_trains(run, stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "copy")
+    before = read_manifest(folder / "variants" / "manifest.csv")
+    run(
+        "stylize",
+        folder / "manifest.csv",
+        "--method",
+        "pigment",
+        "--phototypes",
+        "VI",
+        "--format",
+        "png",
+        "--out",
+        folder / "variants",
+    )
+    assert read_manifest(folder / "variants" / "manifest.csv")[["image", "split"]].equals(before[["image", "split"]])
+    run("train", folder / "variants", "--model", "lenet5", "--epochs", 1, "--out", tmp_path / "run")
+    assert audit(tmp_path / "run").groups["VI"]["n"] == 2

@@ -42,10 +42,10 @@ def in_new_process(*arguments, **environment):
 
 def test_a_run_leaves_its_bundle_predictions_audit_card_and_curves(trained):
     table, report = read_manifest(trained / "predictions.csv"), json.loads((trained / "report.json").read_text())
-    assert table["variant_method"].value_counts().to_dict() == {"pigment": 48, "": 8, "control": 8}
+    assert table["variant_method"].value_counts().to_dict() == {"pigment": 54, "": 9, "control": 9}
     assert set(table["split"]) == {"test"}
     assert not table["group"].isin(Bundle.load(trained).groups["train"]).any()
-    assert [group["n"] for group in report["groups"].values()] == [8] * 6
+    assert [group["n"] for group in report["groups"].values()] == [9] * 6
     history = pd.read_csv(trained / "metrics.csv")
     assert history["epoch"].tolist() == [1, 2, 3]
     assert "val_accuracy/synthetic/I" in history
@@ -78,9 +78,9 @@ def test_stored_variants_are_trained_on_and_not_shifted_again(run, drawn, tmp_pa
     run("train", drawn, tmp_path / "variants", *LENET, "--epochs", 2, "--out", tmp_path / "run")
     assert set(changed) == {(True, True), (True, False), (False, False)}
     assert read_manifest(tmp_path / "run" / "predictions.csv")["variant_method"].value_counts().to_dict() == {
-        "pigment": 16,
-        "": 8,
-        "control": 8,
+        "pigment": 18,
+        "": 9,
+        "control": 9,
     }
 
 
@@ -251,7 +251,7 @@ def test_a_step_that_makes_its_own_gradients_for_a_graph_gives_the_same_model(dr
 
 def test_worker_processes_keep_each_images_inputs_and_errors_in_order():
     def prepare(number):
-        return f"no {number}" if 15 <= number <= 32 else [np.full((2, 2), number)] * (1 + number % 3)
+        return ([], f"no {number}") if 15 <= number <= 32 else ([np.full((2, 2), number)] * (1 + number % 3), b"hash")
 
     found = list(prepare_in_processes(prepare, list(range(40))))
     np.testing.assert_equal(found, list(map(prepare, range(40))))
@@ -283,11 +283,13 @@ def test_predict_warns_of_training_groups_and_lets_one_image_fail_alone(run, tra
     folder = shutil.copytree(drawn.parent, tmp_path / "unlabelled", ignore=shutil.ignore_patterns("*.csv"))
     (folder / "broken.jpg").write_text("no")
     assert "broken.jpg is not a JPEG" in run("predict", trained, folder, "--out", tmp_path / "p.csv", status=1)
-    assert read_manifest(tmp_path / "p.csv")["seen_in_training"].value_counts().to_dict() == {"true": 40, "false": 8}
-    assert "40 rows are of groups that the model was trained" in run(
+    assert read_manifest(tmp_path / "p.csv")["seen_in_training"].value_counts().to_dict() == {"true": 39, "false": 10}
+    assert "39 rows are of groups that the model was trained" in run(
         "predict", trained, drawn, "--out", tmp_path / "p.csv"
     )
-    assert "not an earlier output" in run("predict", trained, drawn, "--out", drawn, status=2)
+    assert "not an earlier output" in run(
+        "predict", trained, drawn, "--out", shutil.copy(drawn, tmp_path / "m.csv"), status=2
+    )
     run("predict", trained, folder / "drawn-0-0001.jpg", "--restyle", "--out", tmp_path / "p.csv")
     assert read_manifest(tmp_path / "p.csv")["phototype"].tolist() == ["", "", "I", "II", "III", "IV", "V", "VI"]
 

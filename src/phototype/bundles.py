@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,8 +15,8 @@ import safetensors.numpy
 from phototype import __version__
 from phototype.calibration import Calibration
 from phototype.data.catalogue import credits
-from phototype.data.groups import among, identities
 from phototype.data.manifest import is_variant, origin
+from phototype.data.seen import Record, record_of
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, write_file, write_json
@@ -34,8 +35,8 @@ class Bundle:
     """What the kind's own code needs to rebuild the model."""
     calibration: Calibration
     threshold: float | None
-    groups: dict[str, list[str]]
-    """The groups that it was trained on (train) and calibrated on (val), and the `identities` of their photographs."""
+    groups: Record
+    """The groups that it was trained on (train) and calibrated on (val), and what their photographs are known by."""
     provenance: dict[str, Any]
     tensors: dict[str, np.ndarray] = field(repr=False)
 
@@ -55,8 +56,7 @@ class Bundle:
         """Bundle a fitted model. `held_out` is its scores and the true classes; `seen` is its train and val rows."""
         calibration = Calibration.fit(*held_out)
         threshold = calibration.threshold(task.positive_classes)
-        groups = {split: sorted(set(seen.loc[seen["split"] == split, "group"])) for split in ("train", "val")}
-        groups["photographs"] = sorted(set(identities(seen)))
+        groups = record_of(seen)
         provenance = {
             "made_by": f"Phototype {__version__}",
             "data": credits(seen.get("collection", [""])),
@@ -68,10 +68,14 @@ class Bundle:
         }
         return cls(kind, task, preprocessing, architecture, calibration, threshold, groups, provenance, tensors)
 
-    def has_seen(self, table: pd.DataFrame) -> pd.Series:
-        """Whether each row's group was trained or calibrated on, under this id or as a photograph in it."""
-        known = [name for names in self.groups.values() for name in names]
-        return (among(table["group"], known) | identities(table).isin(known)).groupby(table["group"]).transform("any")
+    @cached_property
+    def model_id(self) -> str:
+        """A short hash of the weights and the calibration, which tells one model's predictions from another's."""
+        digest = hashlib.sha256(json.dumps(asdict(self.calibration)).encode())
+        for name in sorted(self.tensors):
+            digest.update(np.ascontiguousarray(self.tensors[name]).data)
+        # The letter keeps a spreadsheet from reading it as a number.
+        return f"m{digest.hexdigest()[:12]}"
 
     def decide(self, scores: np.ndarray) -> pd.DataFrame:
         """The predictions' own columns, from raw scores (images × classes)."""
@@ -144,11 +148,6 @@ def recorded_groups(table: pd.DataFrame) -> dict[str, int]:
 
 def _weights_name(digest: str) -> str:
     return f"weights-{Path(digest[:12]).name}.safetensors"
-
-
-def refuse_other_run(out: Path) -> None:
-    if (out / "model").exists() or (out / "manifest.csv").exists():
-        raise PhototypeError(f"{out} holds a model or a data set that this run would overwrite. Choose another --out.")
 
 
 def find_bundle(path: PathLike) -> Path:

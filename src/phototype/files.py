@@ -6,7 +6,9 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 PathLike = str | os.PathLike[str]
@@ -45,6 +47,34 @@ def read_text(path: Path) -> str:
 def sha256(path: PathLike) -> str:
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def content_hash(path: str) -> str:
+    """`sha256`, worked out once for as long as the file stays as it is. It is empty for a missing file."""
+    stamp = revision(path)
+    return _remembered_hash(path, stamp) if stamp else ""
+
+
+@lru_cache(200_000)
+def _remembered_hash(path: str, stamp: int) -> str:
+    return sha256(path)
+
+
+def revision(path: str) -> int:
+    """A number that changes whenever the file is written, even if its date is then set back. 0 if it is missing."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return 0
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)) * S_ISREG(status.st_mode)
+
+
+def relative_to(path: PathLike, folder: PathLike) -> str:
+    """The way from `folder` to `path`, or the whole path where there is none, as between two drives on Windows."""
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:
+        return os.fspath(path)
 
 
 def fingerprint(path: PathLike) -> str:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from phototype import __version__
-from phototype.errors import PhototypeError
 from phototype.files import write_file
 
 if TYPE_CHECKING:
@@ -41,16 +40,12 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 templates.filters.update(number=format_number, percent=format_percent, embed=data_address)
+templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
 templates.globals["version"] = __version__
 
 
 def write_page(path: Path, template: str, /, **context: Any) -> Path:
     return write_file(path, templates.get_template(template).render(context))
-
-
-def refuse_other_report(out: Path) -> None:
-    if (out / "data-card.json").exists():
-        raise PhototypeError(f"{out} holds the report of stylize, which this would overwrite. Choose another --out.")
 
 
 @contextmanager

@@ -5,9 +5,9 @@ import math
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
@@ -52,6 +52,13 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def map_in_chunks(function: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
+    """`map_ahead` with a bar, for work so quick that handing it out one item at a time would cost as much."""
+    size = min(64, 1 + len(items) // (4 * usable_cores()))
+    chunks = map_ahead(lambda chunk: list(map(function, chunk)), in_batches(items, size))
+    return list(progress_bar(description, len(items), chain.from_iterable(chunks)))
 
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

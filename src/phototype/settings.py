@@ -1,6 +1,7 @@
 """Settings: typed, checked when made, read from presets or YAML files, and saved beside each output."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -9,12 +10,26 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from phototype.errors import PhototypeError, nearest_name
 from phototype.files import PathLike, read_text, write_file
+from phototype.outputs import not_ours
 
 MAX_BYTES = 100_000
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds the presets inside the package, and a checkout holds them at its root.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+
+
+class Role(Enum):
+    """Marks a setting, through `Annotated`, as one that a rerun may change. All others are the output's recipe."""
+
+    SELECTION = auto()
+    """It says how to read DATA, or which of its images to use. Work knows those images by their content."""
+    MACHINE = auto()
+    """It says where or how fast the work is done."""
+    EXTENT = auto()
+    """It says how far the work goes, so that a rerun can add to it."""
+    FILE = auto()
+    """It names a file, which work knows by its content."""
 
 
 class Settings(BaseModel):
@@ -96,9 +111,33 @@ class Settings(BaseModel):
         }
         return self.model_dump(mode="json") | paths
 
+    @classmethod
+    def marked(cls, *roles: Role) -> set[str]:
+        """The names of the settings that have one of these roles."""
+        return {name for name, field in cls.model_fields.items() if any(role in field.metadata for role in roles)}
+
+    def fixed(self) -> dict[str, Any]:
+        """The settings that a rerun into the same folder must repeat."""
+        free = self.marked(*Role)
+        return {name: value for name, value in self.plain().items() if name not in free}
+
+    def without(self, *roles: Role) -> Self:
+        """These settings, with the defaults for those that have one of the roles."""
+        return type(self)(**self.model_dump(exclude_unset=True, exclude=self.marked(*roles)))
+
     def save(self, folder: Path, prefix: str = "") -> Path:
         """Write `settings.yaml`, which `--config` reads back. A prefix keeps it apart in a shared folder."""
         return write_file(folder / f"{prefix}settings.yaml", yaml.safe_dump(self.plain(), sort_keys=False))
+
+    def beside(self, out: Path) -> str:
+        """The prefix for `save` beside the file `out`, after making sure that it replaces no settings of the user's."""
+        saved = out.with_name(f"{out.stem}-settings.yaml")
+        if (
+            saved.exists()
+            and not {"where", "limit", "sample", "seed"} <= _read_yaml(saved).keys() <= self.plain().keys()
+        ):
+            raise not_ours(saved)
+        return f"{out.stem}-"
 
 
 def _holds_paths(kind: type[Settings], name: str) -> bool:

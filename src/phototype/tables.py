@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import pandas as pd
 
 from phototype.errors import PhototypeError, nearest_name, some_of
 from phototype.files import PathLike, atomic_path, read_text
+from phototype.progress import log
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 1_000_000_000
@@ -32,17 +33,46 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
 
+def bare_name(name: object) -> str:
+    """A column's name with only its letters and digits, so that PatientID is patient_id."""
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
 def read_table(
-    path: PathLike, required: Iterable[str] = (), known: Iterable[str] = (), *, keyed: bool = False
+    path: PathLike,
+    required: Iterable[str] = (),
+    known: Iterable[str] = (),
+    *,
+    keyed: bool = False,
+    hints: Iterable[str] = (),
+    sheets: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read a CSV, TSV or Excel table as people save it.
 
     Columns that match `required` or `known` apart from letter case and spacing get those names and, if `keyed`, the
     others get their `column_key`. Title rows and empty rows are dropped. The index is each row's line, for messages.
+    `hints` are further names that show which row is the header. Several `sheets` are stacked, with a `sheet` column.
     """
     path, required = Path(path), list(required)
     names = {column_key(name): name for name in (*known, *required)}
-    cells = _read_cells(path)
+    expected = {bare_name(name) for name in (*names, *hints)}
+    parts = {
+        sheet: _with_header(path, cells, names, expected, keyed)
+        for sheet, cells in _read_cells(path, expected, sheets).items()
+    }
+    table = next(iter(parts.values()))
+    if len(parts) > 1:
+        table = pd.concat(part.assign(sheet=part.get("sheet", sheet)) for sheet, part in parts.items())
+        table = table.fillna("").set_axis(range(2, len(table) + 2))
+    for name in required:
+        if name not in table:
+            raise PhototypeError(f"{path} has no '{name}' column. {nearest_name(name, table.columns)}")
+    return table
+
+
+def _with_header(
+    path: Path, cells: pd.DataFrame, names: dict[str, str], expected: set[str], keyed: bool
+) -> pd.DataFrame:
     cells.index += 1
     for column in cells:
         cells[column] = _unquote_formulas(cells[column].str.strip())
@@ -52,8 +82,12 @@ def read_table(
         raise PhototypeError(f"{path} is empty.")
 
     top = cells.head(_TOP_LINES)
-    matches = top.map(lambda cell: column_key(cell) in names).sum(axis=1)
-    header_line = (matches if matches.any() else (top != "").sum(axis=1)).idxmax()
+    matches, widths = _expected_names(top, expected), (top != "").sum(axis=1)
+    # One familiar word may be a title, or a value under a header of unfamiliar names, so then the width counts.
+    wide = (widths == widths.max()) | ((matches > 0) & (widths > 1))
+    if widths.max() == 1 and matches.any():
+        wide = matches > 0
+    header_line = (matches if matches.max() > 1 else wide).idxmax()
     header = [names.get(column_key(cell), column_key(cell) if keyed else cell) for cell in cells.loc[header_line]]
     table = cells.loc[header_line + 1 :]
     # Tables pasted one under another repeat their header.
@@ -65,31 +99,56 @@ def read_table(
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise PhototypeError(f"{path} has two columns named '{twice}'. Rename one.")
-    for name in required:
-        if name not in table:
-            raise PhototypeError(f"{path} has no '{name}' column. {nearest_name(name, table.columns)}")
     return table
 
 
-def _read_cells(path: Path) -> pd.DataFrame:
+def _expected_names(cells: pd.DataFrame, expected: set[str]) -> pd.Series:
+    """How many different expected names each row holds."""
+    return pd.Series([len(expected.intersection(map(bare_name, row))) for row in cells.to_numpy()], cells.index)
+
+
+def _read_cells(path: Path, expected: set[str], sheets: Sequence[str]) -> dict[str, pd.DataFrame]:
     if not path.is_file():
         raise PhototypeError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise PhototypeError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a table. Split it.")
     try:
-        return (_read_excel(path) if path.suffix.lower() == ".xlsx" else _read_csv(path)).fillna("")
+        if path.suffix.lower() == ".xlsx":
+            return _read_excel(path, expected, sheets)
+        return {"": _read_csv(path).fillna("")}
     except (ValueError, KeyError, csv.Error, clevercsv.Error, zipfile.BadZipFile) as error:
         raise PhototypeError(f"{path} can't be read as a table: {str(error).strip()}") from error
 
 
-def _read_excel(path: Path) -> pd.DataFrame:
+def _read_excel(path: Path, expected: set[str], sheets: Sequence[str]) -> dict[str, pd.DataFrame]:
     with zipfile.ZipFile(path) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_EXCEL_BYTES:
             raise PhototypeError(f"{path} unpacks to over {MAX_EXCEL_BYTES // 10**6} MB. Save it as CSV.")
     with pd.ExcelFile(path, engine="openpyxl") as file:
-        sheet = file.book.worksheets[0]
-        _refuse_size(path, sheet.max_row or 0, sheet.max_column or 0)
-        return pd.read_excel(file, **_AS_TEXT)
+        for sheet in file.book.worksheets:
+            _refuse_size(path, sheet.max_row or 0, sheet.max_column or 0)
+        names = {column_key(name): name for name in file.sheet_names}
+        if strangers := [name for name in sheets if column_key(name) not in names]:
+            raise PhototypeError(f"{path} has no sheet '{strangers[0]}'. {nearest_name(strangers[0], names.values())}")
+        chosen = [names[column_key(name)] for name in sheets] or [_only_sheet(path, file, expected)]
+        return {name: pd.read_excel(file, name, **_AS_TEXT).fillna("") for name in chosen}
+
+
+def _only_sheet(path: Path, file: pd.ExcelFile, expected: set[str]) -> str:
+    """The one visible sheet that holds the table. Notes, legends and empty sheets are passed over."""
+    visible = [sheet.title for sheet in file.book.worksheets if sheet.sheet_state == "visible"]
+    tops = {name: pd.read_excel(file, name, nrows=_TOP_LINES, **_AS_TEXT).fillna("") for name in visible}
+    matches = {name: _expected_names(top, expected).max() for name, top in tops.items() if not top.empty}
+    likely = [name for name, count in matches.items() if 2 * count > max(matches.values())] or list(matches)
+    if len(likely) != 1 and len(file.sheet_names) > 1:
+        raise PhototypeError(
+            f"{path} has the sheets {some_of(map(repr, likely or file.sheet_names), 20)}, and it is not clear which to "
+            "read. Name one or more with --sheet."
+        )
+    sheet = (likely or file.sheet_names)[0]
+    if len(file.sheet_names) > 1:
+        log.info(f"Reading the sheet '{sheet}' of {path}.")
+    return sheet
 
 
 def _read_csv(path: Path) -> pd.DataFrame:
@@ -197,14 +256,27 @@ def choices(column: pd.Series, spellings: dict[str, str]) -> pd.Series:
     return values.astype("str")
 
 
-def unify_case(column: pd.Series) -> pd.Series:
-    """Give values that differ only in letter case, or in how their accents are encoded, their commonest spelling."""
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def unify_spelling(column: pd.Series, key: Callable[[str], str] = _caseless) -> pd.Series:
+    """Give values with one `key` their commonest spelling. By default they differ in letter case or in encoding."""
     commonest: dict[str, str] = {}
     counts = column.value_counts().sort_index(ascending=False).sort_values(ascending=False, kind="stable")
-    spelling = {
-        value: commonest.setdefault(unicodedata.normalize("NFKC", value).casefold(), value) for value in counts.index
-    }
+    spelling = {value: commonest.setdefault(key(value), value) for value in counts.index.tolist()}
     return column if len(commonest) == len(spelling) else column.map(spelling)
+
+
+def rejoin_commas(pieces: Sequence[str], values: Iterable[str]) -> list[str]:
+    """A list that was split at its commas, with those of `values` that hold a comma put together again."""
+    whole = {tuple(part.strip().casefold() for part in value.split(",")): value for value in values if "," in value}
+    typed, joined, start = [piece.strip().casefold() for piece in pieces], [], 0
+    while start < len(pieces):
+        end = next((end for end in range(len(pieces), start, -1) if tuple(typed[start:end]) in whole), None)
+        joined.append(whole[tuple(typed[start:end])] if end else pieces[start])
+        start = end or start + 1
+    return joined
 
 
 @contextmanager
@@ -232,9 +304,3 @@ def find_column(table: pd.DataFrame, name: str, advice: str = "") -> str:
         if column_key(column) == column_key(name):
             return str(column)
     raise PhototypeError(f"The table has no '{name}' column. {nearest_name(name, table.columns)} {advice}".strip())
-
-
-def refuse_other_table(out: PathLike, column: str) -> None:
-    """A command may replace its own earlier table, known by `column`, and nothing else."""
-    if Path(out).is_dir() or (Path(out).is_file() and Path(out).stat().st_size and column not in read_table(out)):
-        raise PhototypeError(f"{out} exists and is not an earlier output of this command. Choose another --out.")

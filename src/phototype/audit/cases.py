@@ -1,59 +1,45 @@
 """From anyone's table of predictions to the columns that an audit works on."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from phototype.audit.outcomes import read_outcomes
+from phototype.audit.grouping import UNKNOWN, Grouping
+from phototype.audit.outcomes import MAX_CLASSES, read_outcomes
 from phototype.audit.settings import CompareSettings
+from phototype.data.columns import column_hints, describe_columns, find_role, id_columns, id_keys, optional_column
+from phototype.data.groups import join_groups, patient_keys, scoped
+from phototype.data.labels import unify_labels
 from phototype.data.loading import select
-from phototype.data.manifest import COLUMNS, CONTROL, MODALITIES, PHOTOTYPE_SOURCES, phototypes
-from phototype.errors import PhototypeError
+from phototype.data.manifest import COLUMNS, CONTROL, MODALITIES, PHOTOTYPE_SOURCES
+from phototype.errors import PhototypeError, some_of
 from phototype.files import PathLike
 from phototype.skin.phototypes import PHOTOTYPES, members, tone_order
-from phototype.tables import (
-    booleans,
-    choices,
-    errors_naming,
-    find_column,
-    is_blank,
-    read_table,
-    unify_case,
-    whole_numbers,
-)
-
-UNKNOWN = "unknown"
-MAX_GROUPS = 100
+from phototype.skin.scales import FITZPATRICK
+from phototype.tables import booleans, column_key, errors_naming, is_blank, read_table
 
 Predictions: TypeAlias = PathLike | pd.DataFrame
 
-_UNIT_COLUMNS = ("group", "patient_id", "lesion_id")
-_KNOWN = (
-    *COLUMNS,
-    *_UNIT_COLUMNS,
-    "prediction",
-    "positive_class",
-    "positive_score",
-    "threshold",
-    "seen_in_training",
-)
-_PHOTOTYPE_NAME = re.compile(r"phototype(?!_source)|fit[sz]patrick|^fst|^skin.?type$", re.IGNORECASE)
+_KNOWN = (*COLUMNS, "original_label", "prediction", "positive_class", "positive_score", "threshold", "seen_in_training")
 
 
 @dataclass(frozen=True)
 class Cases:
     rows: pd.DataFrame
-    """A row a prediction: the columns of `read_outcomes`, and group, dark, unit, evidence, modality,
-    control, image and source_image."""
+    """A row a prediction: the columns of `Outcomes` and of `Grouping.read`, and stratum, unit, modality, control,
+    image and source_image."""
+    strata: pd.DataFrame
+    """A row for each diagnosis, under its `stratum`: its name, and its truth, positive and negative."""
     classes: tuple[str, ...]
     positive: str
     """What counts as positive, in words, or "" if nothing does."""
-    by: tuple[str, ...]
-    by_phototype: bool
+    threshold: dict[str, Any]
+    grouping: Grouping
+    reading: str
+    """The line that says which columns were taken for what."""
     notes: list[str]
     """What was left out or assumed."""
     folder: Path
@@ -74,92 +60,96 @@ class Cases:
     def group_names(self, rows: pd.DataFrame) -> list[str]:
         """The groups among `rows`, and any phototype that none of them covers."""
         names = set(rows["group"].unique())
-        if self.by_phototype and len(self.by) == 1 and (covered := {tone for name in names for tone in members(name)}):
+        by_phototype = self.grouping.scale is FITZPATRICK and len(self.grouping.by) == 1
+        if by_phototype and (covered := {tone for name in names for tone in members(name)}):
             names |= set(PHOTOTYPES) - covered
         return sorted(names, key=lambda name: (tone_order(name.split(", ")[0]), tone_order(name)))
 
 
 def read_cases(predictions: Predictions, settings: CompareSettings) -> Cases:
+    """Read and score a table of predictions, a data frame, or a run's folder."""
     if isinstance(predictions, pd.DataFrame):
-        return _cases(predictions.astype("str").fillna("").reset_index(drop=True), settings, Path())
+        names = {column_key(name): name for name in _KNOWN if name not in predictions}
+        table = predictions.rename(columns=lambda name: names.get(column_key(str(name)), str(name)))
+        return _cases(table.astype("str").fillna("").reset_index(drop=True), settings, Path())
     path = Path(predictions)
     path = path / "predictions.csv" if path.is_dir() else path
-    table = read_table(path, known=[settings.label_column, *settings.by, *_KNOWN])
+    table = read_table(path, known=_KNOWN, hints=[*settings.by, *column_hints(settings)], sheets=settings.sheet)
     with errors_naming(path):
         return _cases(table, settings, path.parent)
 
 
 def _cases(table: pd.DataFrame, settings: CompareSettings, folder: Path) -> Cases:
     notes: list[str] = []
-    table = _usable_rows(table, settings, notes)
-
-    def optional(name: str) -> pd.Series:
-        return table[name].mask(is_blank(table[name]), "") if name in table else pd.Series("", table.index, dtype="str")
-
-    by = [
-        settings.phototype_column if name.lower() == "phototype" and settings.phototype_column else name
-        for name in settings.by
-    ]
-    by = [find_column(table, name, "Name the column to group by with --by.") for name in by]
-    named = settings.phototype_column and find_column(table, settings.phototype_column)
-    tone_column = next((name for name in by if name == named or _PHOTOTYPE_NAME.search(name)), None)
-
-    evidence = choices(optional("phototype_source"), {source: source for source in PHOTOTYPE_SOURCES})
-    evidence = evidence.mask(optional("source_image") != "", "synthetic").replace("", "recorded")
-    if tone_column != "phototype" and not named:
-        # An estimated phototype says nothing about how another column was recorded.
-        evidence = evidence.replace("estimated", "recorded")
-    synthetic = evidence == "synthetic"
-    values = [
-        phototypes(table[name], keep_other=synthetic)
-        if name == tone_column
-        else unify_case(whole_numbers(optional(name)))
-        for name in by
-    ]
-    if "phototype" in table and by != ["phototype"]:
-        # A variant's other columns describe its source, so it is grouped by the tone that it was given.
-        groups = _combine(values).mask(
-            synthetic, _combine([phototypes(optional("phototype").where(synthetic, ""), True)])
-        )
-    else:
-        groups = _combine(values)
-    if groups.nunique() > MAX_GROUPS:
+    taken = [*settings.named().values(), *settings.by]
+    if not (label := find_role(table, "label", settings.label_column, other_than=set(taken) - {"label"})):
         raise PhototypeError(
-            f"--by {' '.join(by)} makes {groups.nunique():,} groups, over the limit of {MAX_GROUPS}. Use bands."
+            f"There is no 'label' column among {some_of(table.columns, 25)}. Name the true labels with --label-column."
         )
-    tones = values[by.index(tone_column)] if tone_column else optional("")
+    table = _usable_rows(select(table, settings.where), label, settings, notes)
+    grouping, outcomes = Grouping.of(table, settings), read_outcomes(table, label, settings, notes)
+    table = table.loc[outcomes.rows.index]
+    image = find_role(table, "image", settings.image_column)
+    patient = id_columns(table, settings.group_column, other_than=grouping.by)
+    if not patient:
+        notes.append("The table names no patient or lesion, so each image counts as its own (see --group-column).")
 
-    outcomes, classes, positive = read_outcomes(table, settings, notes)
-    rows = outcomes.assign(
-        group=groups,
-        dark=tones.isin(["V", "VI", "V-VI"]),
-        unit=_units(table, settings, by, notes),
-        evidence=evidence,
-        modality=optional("modality").str.lower().replace(MODALITIES),
-        control=optional("variant_method").str.lower() == CONTROL,
-        image=optional("image"),
-        source_image=optional("source_image"),
+    diagnosis = _diagnosis_column(table, label, [*taken, *grouping.by])
+    diagnoses = optional_column(table, diagnosis)
+    keys = outcomes.rows[["truth", "positive", "negative"]].assign(
+        name=unify_labels(diagnoses.mask(diagnoses == "", outcomes.rows["label"]))
     )
-    return Cases(rows, classes, positive, tuple(by), tone_column is not None, notes, folder)
+    strata = keys.groupby(["name", "truth", "positive", "negative"])
+    rows = pd.concat([outcomes.rows, grouping.read(table, settings)], axis=1).assign(
+        stratum=strata.ngroup(),
+        unit=_units(table, patient, image, [*grouping.by, label]),
+        modality=optional_column(table, "modality").str.lower().replace(MODALITIES),
+        control=optional_column(table, "variant_method").str.lower() == CONTROL,
+        image=optional_column(table, image),
+        source_image=optional_column(table, "source_image"),
+    )
+    if len(silent := rows.loc[~rows["answered"], "group"].value_counts()):
+        counts = some_of((f"{name}: {silent[name]:,}" for name in sorted(silent.index, key=tone_order)), 12)
+        notes.append(f"The model gave no answer for {silent.sum():,} rows, which count as wrong ({counts}).")
+    label += f" (diagnosis: {diagnosis})" if diagnosis else ""
+    reading = describe_columns(label, list(outcomes.classes), patient, grouping.describe())
+    return Cases(
+        rows=rows,
+        strata=strata.size().index.to_frame(index=False),
+        classes=outcomes.classes,
+        positive=outcomes.positive,
+        threshold=outcomes.threshold,
+        grouping=grouping,
+        reading=reading,
+        notes=notes,
+        folder=folder,
+    )
 
 
-def _combine(values: list[pd.Series]) -> pd.Series:
-    missing = np.any([value.str.lower().isin(["", UNKNOWN]) for value in values], axis=0)
-    return (values[0].str.cat(values[1:], sep=", ") if values[1:] else values[0]).mask(missing, UNKNOWN)
+def _diagnosis_column(table: pd.DataFrame, label: str, taken: list[str]) -> str:
+    """The column of diagnoses that were merged into the labels, if there is one. Free text is not."""
+    column = find_role(table, "diagnosis", other_than=[label, *taken])
+    if column and column != "original_label":
+        pairs = table[[column, label]].drop_duplicates()
+        # Each diagnosis belongs to one label, bar a few, and some label has several.
+        if not table[label].nunique() < len(pairs) <= min(MAX_CLASSES, 1.2 * table[column].nunique()):
+            return ""
+    return column
 
 
-def _usable_rows(table: pd.DataFrame, settings: CompareSettings, notes: list[str]) -> pd.DataFrame:
-    table = select(table, settings.where)
-    label = find_column(table, settings.label_column, "Name the column of true labels with --label-column.")
-    unusable = {"have no label": is_blank(table[label])}
+def _usable_rows(table: pd.DataFrame, label: str, settings: CompareSettings, notes: list[str]) -> pd.DataFrame:
+    unlabelled, diagnosed = is_blank(table[label]), optional_column(table, "original_label") != ""
+    unusable = {
+        "have no label": unlabelled & ~diagnosed,
+        "are not known to be benign or malignant": unlabelled & diagnosed,
+    }
     if "passed" in table:
         unusable["are variants that failed their checks"] = ~booleans(table["passed"]).fillna(True)
-    if "seen_in_training" in table:
-        seen = booleans(table["seen_in_training"]).fillna(False)
-        if not settings.include_seen:
-            unusable["are of groups that the model was trained or calibrated on (--include-seen counts them)"] = seen
-        elif seen.any():
-            notes.append(f"{seen.sum():,} rows are of groups that the model has seen, so the figures flatter it.")
+    why, seen = _seen_rows(table, settings)
+    if not settings.include_seen:
+        unusable[f"{why} (--include-seen counts them)"] = seen
+    elif seen.any():
+        notes.append(f"{seen.sum():,} rows {why}, so the figures flatter the model.")
     notes += [f"Left out {rows.sum():,} rows that {why}." for why, rows in unusable.items() if rows.any()]
     left_out = np.any([rows.to_numpy(bool) for rows in unusable.values()], axis=0)
     if left_out.all():
@@ -167,15 +157,27 @@ def _usable_rows(table: pd.DataFrame, settings: CompareSettings, notes: list[str
     return table[~left_out] if left_out.any() else table
 
 
-def _units(table: pd.DataFrame, settings: CompareSettings, by: list[str], notes: list[str]) -> np.ndarray:
+def _seen_rows(table: pd.DataFrame, settings: CompareSettings) -> tuple[str, pd.Series]:
+    """The rows that the model learnt from, and why we think so. Its own record outranks the table's split."""
+    if (optional_column(table, "seen_in_training") != "").any() and not settings.split_column:
+        seen = booleans(table["seen_in_training"]).fillna(False)
+        return "are of groups that the model was trained or calibrated on", seen
+    column = find_role(table, "split", settings.split_column)
+    splits = optional_column(table, column).str.lower()
+    seen = splits.str.match("train")
+    # With no test rows, the validation rows are all that was held out.
+    if splits.str.contains(r"test|h[eo]ld.?out").any():
+        seen |= splits.str.match("val|dev|calib|tun") | (splits == "")
+    return f"are not test rows, going by the column '{column}'", seen
+
+
+def _units(table: pd.DataFrame, patient: list[str], image: str, taken: list[str]) -> np.ndarray:
     """A number for each row's patient, else its lesion, else its photograph, else the row itself."""
-    named = [find_column(table, settings.group_column)] if settings.group_column else []
-    columns = named or [name for name in _UNIT_COLUMNS if name in table and name not in by]
-    if not columns:
-        notes.append("The table names no patient or lesion, so each image counts as its own (see --group-column).")
-    ids = pd.Series(np.nan, table.index, dtype="str")
-    for name in (*columns, "source_image", "image"):
-        if name in table and ids.hasnans:
-            ids = ids.fillna(table[name].mask(is_blank(table[name])).str.lower())
-    units, _ = pd.factorize(ids)
+    keys = pd.Series("", table.index, dtype="str")
+    for column in (*patient, "source_image", image, find_role(table, "row", other_than=taken)):
+        if column in table and (keys == "").any():
+            keys = keys.mask(keys == "", id_keys(scoped(table[column], table)))
+    if len(patient) > 1 and patient[0] == "group":
+        keys = join_groups(keys, patient_keys(table.filter([*patient, "collection"])))
+    units, _ = pd.factorize(keys.mask(keys == ""))
     return np.where(units >= 0, units, len(units) + np.arange(len(units)))

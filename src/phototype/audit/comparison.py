@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
-from phototype.audit import plots
-from phototype.audit.cases import UNKNOWN, Cases, Predictions, read_cases
-from phototype.audit.paired import paired_figures
-from phototype.audit.reporting import FORMAT
+from phototype.audit.cases import Cases, Predictions, read_cases
+from phototype.audit.endpoints import choose_endpoints
+from phototype.audit.grouping import UNKNOWN
+from phototype.audit.paired import paired_endpoints, paired_figures
+from phototype.audit.report import Comparison, Section
+from phototype.audit.reporting import save_report
 from phototype.audit.settings import CompareSettings
+from phototype.data.labels import label_keys
 from phototype.data.manifest import resolve_paths
 from phototype.errors import PhototypeError
-from phototype.files import PathLike, write_json
-from phototype.pages import refuse_other_report, write_page
+from phototype.files import PathLike
+from phototype.outputs import COMPARISON
 
 Runs: TypeAlias = Predictions | list[Predictions]
 
 
 def compare(
     first: Runs, second: Runs, out: PathLike | None = None, settings: CompareSettings | None = None
-) -> dict[str, Any]:
+) -> Comparison:
     """How `second` differs from `first`. Each may be a list, one table a seed, to count the seeds' spread too."""
     settings = settings or CompareSettings()
     sides = [side if isinstance(side, list) else [side] for side in (first, second)]
@@ -37,43 +39,45 @@ def compare(
         return compare(first, second, out, settings.replace(task="binary"))
     aligned, notes = _align(runs)
     cases, seeds = replace(runs[0], rows=aligned[0]), len(sides[0])
+    endpoints = choose_endpoints(cases, cases.rows)
 
     def figures(rows: pd.DataFrame) -> dict[str, Any]:
         parts = [run.loc[rows.index] for run in aligned]
         counts = {"n": len(rows), "lesions": rows["unit"].nunique()}
-        return counts | paired_figures(parts[:seeds], parts[seeds:], bool(cases.positive))
+        figures = counts | paired_figures(parts[:seeds], parts[seeds:], bool(cases.positive))
+        return figures | {"endpoints": paired_endpoints(parts[:seeds], parts[seeds:], endpoints)}
 
     sections = [
-        {
-            "evidence": evidence,
-            "modality": modality,
-            "groups": {
+        Section(
+            evidence=evidence,
+            modality=modality,
+            by=list(cases.grouping.by),
+            groups={
                 name: figures(rows[(rows["group"] == name) & ~rows["control"]])
                 for name in cases.group_names(rows[~rows["control"]])
             },
-        }
+        )
         for evidence, modality, rows in cases.sections()
     ]
     photographs = cases.rows[cases.rows["evidence"] != "synthetic"]
-    report = {
-        "format": FORMAT,
+    content = {
         "models": [
             letter if isinstance(side[0], pd.DataFrame) else str(side[0])
             for letter, side in zip("AB", sides, strict=True)
         ],
         "seeds": seeds,
-        "by": list(cases.by),
+        "tables": [str(table) for side in sides for table in side if not isinstance(table, pd.DataFrame)],
+        "by": list(cases.grouping.by),
+        "reading": cases.reading,
         "positive": cases.positive or None,
         "notes": list(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
         "groups": sections[0]["groups"] if sections else {UNKNOWN: figures(cases.rows)},
         "overall": {modality or "all": figures(rows) for modality, rows in photographs.groupby("modality")},
         "sections": sections,
     }
+    report = Comparison(content)
     if out is not None:
-        refuse_other_report(Path(out))
-        settings.save(Path(out), "compare-")
-        write_json(Path(out, "report.json"), report)
-        write_page(Path(out, "report.html"), "compare.html", report=report, plots=plots)
+        save_report(report, out, COMPARISON, settings, "compare-")
     return report
 
 
@@ -101,7 +105,7 @@ def _align(runs: Sequence[Cases]) -> tuple[list[pd.DataFrame], list[str]]:
         run.rows.iloc[key.get_indexer(common)].reset_index(drop=True) for run, key in zip(runs, keys, strict=True)
     ]
     truths = [
-        rows["truth"].map(dict(enumerate(run.classes))).str.lower() for run, rows in zip(runs, aligned, strict=True)
+        label_keys(rows["truth"].map(dict(enumerate(run.classes)))) for run, rows in zip(runs, aligned, strict=True)
     ]
     for truth in truths[1:]:
         if (differ := truth.index[truth != truths[0]]).size:

@@ -18,6 +18,7 @@ Estimate = dict[str, Any]
 
 # How many of the rarer outcome it takes to half believe that a unit's images are not mere copies.
 _EVIDENCE_FOR_HALF = 5
+_MOST_DENSE_CELLS = 2500
 
 
 def undefined() -> Estimate:
@@ -61,7 +62,9 @@ class Rates:
         self._covariance = None
         if len(unit) and unit.max() + 1 < len(unit):
             by_unit = sparse.csr_array((residuals, (unit, cell)), shape=(unit.max() + 1, count))
-            self._covariance = (by_unit.T @ by_unit).tocsr()
+            covariance = by_unit.T @ by_unit
+            # Picking cells from a sparse matrix takes longer than all the rest of an interval.
+            self._covariance = covariance.toarray() if count <= _MOST_DENSE_CELLS else covariance.tocsr()
 
     def rate(self, cell: int) -> Estimate:
         return _exact_interval(self.value[cell], self._size[cell]) if self.images[cell] else undefined()
@@ -72,14 +75,12 @@ class Rates:
         weights = np.ones(len(cells)) if weights is None else weights
         return self._sum(cells, weights / weights.sum(), 0.05, lowest=0)
 
-    def difference(self, first: np.ndarray, second: np.ndarray, alpha: float) -> Estimate:
-        """The mean over the cells `first` minus that over as many `second`, missing with chance `alpha`."""
-        if not len(first):
-            return undefined()
-        return self._sum(np.r_[first, second], np.repeat([1, -1], len(first)) / len(first), alpha, lowest=-1)
+    def difference(self, first: np.ndarray, second: np.ndarray, alpha: float, weights: np.ndarray) -> Estimate:
+        """The weighted mean over the cells `first` minus that over as many `second`, missing with chance `alpha`."""
+        return self._sum(np.concatenate([first, second]), np.concatenate([weights, -weights]), alpha, lowest=-1)
 
-    def variance_of_mean(self, cells: np.ndarray) -> float:
-        return float(self._smoothed_variance(cells).sum() / len(cells) ** 2)
+    def variance_of_mean(self, cells: np.ndarray, weights: np.ndarray) -> float:
+        return float(weights**2 @ self._smoothed_variance(cells))
 
     def _smoothed_variance(self, cells: np.ndarray) -> np.ndarray:
         size = self._size[cells]
@@ -95,10 +96,10 @@ class Rates:
         down = np.linalg.norm(weights * np.where(weights > 0, below, above))
         up = np.linalg.norm(weights * np.where(weights > 0, above, below))
         # Alone they are too narrow for many cells of a case or two each, where the normal limits hold.
-        normal = z * math.sqrt(weights**2 @ self._smoothed_variance(cells))
+        normal = z * math.sqrt(self.variance_of_mean(cells, weights))
         widen, apart = 1.0, weights**2 @ self._variance[cells]
         if self._covariance is not None and apart > 0:
-            widen = math.sqrt(max(1, weights @ (self._covariance[cells][:, cells] @ weights) / apart))
+            widen = math.sqrt(max(1, weights @ (self._covariance[cells[:, None], cells] @ weights) / apart))
         total = float(weights @ value)
         low, high = total - widen * max(down, normal), total + widen * max(up, normal)
         return {"value": total, "low": float(max(lowest, low)), "high": float(min(1, high))}

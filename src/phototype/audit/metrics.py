@@ -6,57 +6,79 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phototype.audit.intervals import Rates, auroc, undefined
+from phototype.audit.cases import Cases
+from phototype.audit.endpoints import Endpoint
+from phototype.audit.intervals import Estimate, Rates, auroc, undefined
 
 _CALIBRATION_BINS = 10
 _ROC_POINTS = 120
+_COLUMNS = "unit truth predicted answered correct positive negative flagged detected score confidence stratum"
+# The cells of a rate on positives and negatives: negative, positive, and the rows that it leaves out.
+_SIDES = 3
 
 
 class GroupRates:
-    """Every rate of one section, with a cell for each group, or for each group and class."""
+    """Every rate of one section, with a cell for each group, or for each group and class, side or diagnosis."""
 
-    def __init__(self, rows: pd.DataFrame, names: Sequence[str], classes: Sequence[str], has_positive: bool) -> None:
-        self.names, self.classes, self.has_positive = list(names), list(classes), has_positive
-        self._columns = {
-            name: rows[name].to_numpy()
-            for name in (
-                "unit",
-                "truth",
-                "predicted",
-                "correct",
-                "positive",
-                "flagged",
-                "score",
-                "confidence",
-            )
-        }
+    def __init__(self, cases: Cases, rows: pd.DataFrame, names: Sequence[str]) -> None:
+        self.names, self.classes, self.has_positive = list(names), list(cases.classes), bool(cases.positive)
+        self._diagnoses = cases.strata["name"].to_numpy()
+        self._columns = columns = {name: rows[name].to_numpy() for name in _COLUMNS.split()}
         self._group = pd.Index(names).get_indexer(rows["group"])
-        correct, positive, flagged = (self._columns[name] for name in ("correct", "positive", "flagged"))
-        self.accuracy = self._rates(0, 1, correct)
-        self.recall = self._rates(self._columns["truth"], len(classes), correct)
-        self.detection = self._rates(positive, 2, positive == flagged)
-        """Specificity, then sensitivity."""
-        self._predictive = self._rates(flagged, 2, positive == flagged)
-        self.holds = self.recall.images.reshape(len(names), len(classes)) > 0
+        settled = columns["positive"] | columns["negative"]
+        self.accuracy = self._rates(0, 1, "correct")
+        self.recall = self._rates(columns["truth"], len(self.classes), "correct")
+        self.detection = self._rates(np.where(settled, columns["positive"], 2), _SIDES, "detected")
+        self._predictive = self._rates(np.where(settled, columns["flagged"], 2), _SIDES, "detected")
+        self.by_stratum = {
+            hits: self._rates(columns["stratum"], len(self._diagnoses), hits) for hits in ("correct", "detected")
+        }
+        self.holds = self.recall.images.reshape(len(names), -1) > 0
         """Group × class: whether the group has any image of the class."""
+        self.images = self.by_stratum["correct"].images.reshape(len(names), -1)
+        """Group × diagnosis: how many images there are."""
 
-    def _rates(self, within: Any, width: int, hits: np.ndarray) -> Rates:
-        return Rates(self._group * width + within, self._columns["unit"], hits.astype(float), len(self.names) * width)
+    def _rates(self, within: Any, width: int, hits: str) -> Rates:
+        cells = self._group * width + within
+        return Rates(cells, self._columns["unit"], self._columns[hits].astype(float), len(self.names) * width)
 
-    def recall_cells(self, group: int, classes: np.ndarray) -> np.ndarray:
-        return group * len(self.classes) + np.flatnonzero(classes)
+    def detection_cell(self, group: Any, side: int) -> Any:
+        """The cell of a group's specificity (side 0) or sensitivity (side 1)."""
+        return group * _SIDES + side
 
-    def figures(self) -> dict[str, dict[str, Any]]:
+    def stratum_cells(self, group: int, strata: np.ndarray) -> np.ndarray:
+        """The cells of some of a group's diagnoses."""
+        return group * len(self._diagnoses) + strata
+
+    def shares_by_diagnosis(self, strata: np.ndarray, images: np.ndarray) -> dict[str, float]:
+        """A mix of diagnoses, by name."""
+        return pd.Series(images / max(1, images.sum())).groupby(self._diagnoses[strata]).sum().to_dict()
+
+    def figures(self, endpoints: Sequence[Endpoint]) -> dict[str, dict[str, Any]]:
+        """Each group's figures, with its own value of each endpoint."""
         order = np.argsort(self._group, kind="stable")
         members = np.split(order, self.accuracy.images.cumsum()[:-1])
-        return {name: self._figures_of(group, members[group]) for group, name in enumerate(self.names)}
+        figures = {name: self._figures_of(group, members[group]) for group, name in enumerate(self.names)}
+        for group, own in enumerate(figures.values()):
+            own["endpoints"] = {endpoint.name: self._endpoint_of(endpoint, members[group]) for endpoint in endpoints}
+        return figures
+
+    def _endpoint_of(self, endpoint: Endpoint, members: np.ndarray) -> Estimate:
+        """At the group's own mix of diagnoses."""
+        members = members[endpoint.strata[self._columns["stratum"][members]]]
+        classes, distinct = pd.factorize(endpoint.classes[self._columns["stratum"][members]])
+        hits = self._columns[endpoint.hits][members].astype(float)
+        rates = Rates(classes, self._columns["unit"][members], hits, max(1, len(distinct)))
+        return rates.mean(np.arange(len(distinct))) | {"n": len(members)}
 
     def _figures_of(self, group: int, members: np.ndarray) -> dict[str, Any]:
         rows = {name: values[members] for name, values in self._columns.items()}
-        count, held = len(self.classes), self.recall_cells(group, self.holds[group])
+        count, answered = len(self.classes), rows["answered"]
+        held = group * count + np.flatnonzero(self.holds[group])
         figures = {
             "n": len(members),
             "lesions": len(pd.unique(rows["unit"])),
+            "unanswered": int((~answered).sum()),
             "classes": [self.classes[cell % count] for cell in held],
             "accuracy": self.accuracy.rate(group),
             "balanced_accuracy": self.recall.mean(held),
@@ -69,25 +91,27 @@ class GroupRates:
                 name: self.recall.rate(cell) | {"n": int(self.recall.images[cell])}
                 for cell, name in enumerate(self.classes, group * count)
             },
-            "confusion": np.bincount(rows["truth"] * count + rows["predicted"], minlength=count**2)
+            "confusion": np.bincount((rows["truth"] * count + rows["predicted"])[answered], minlength=count**2)
             .reshape(count, count)
             .tolist(),
             "roc": None,
             "calibration": None,
         }
-        forecast, outcome = rows["confidence"], rows["correct"]
+        scored = answered & (rows["positive"] | rows["negative"])
+        forecast, outcome = (
+            rows[name][scored] for name in (("score", "positive") if self.has_positive else ("confidence", "correct"))
+        )
         if self.has_positive:
             figures |= {
                 "positives": int(rows["positive"].sum()),
-                "sensitivity": self.detection.rate(2 * group + 1),
-                "specificity": self.detection.rate(2 * group),
-                "ppv": self._predictive.rate(2 * group + 1),
-                "auroc": (area := auroc(rows["score"], rows["positive"], rows["unit"])),
-                "roc": None if area["value"] is None else _roc_curve(rows["score"], rows["positive"]),
+                "sensitivity": self.detection.rate(self.detection_cell(group, 1)),
+                "specificity": self.detection.rate(self.detection_cell(group, 0)),
+                "ppv": self._predictive.rate(self.detection_cell(group, 1)),
+                "auroc": (area := auroc(forecast, outcome, rows["unit"][scored])),
+                "roc": None if area["value"] is None else _roc_curve(forecast, outcome),
             }
-            forecast, outcome = rows["score"], rows["positive"]
-        if len(members) and not np.isnan(forecast).any():
-            figures |= _calibration(forecast, outcome, rows["unit"])
+        if scored.any() and not np.isnan(forecast).any():
+            figures |= _calibration(forecast, outcome, rows["unit"][scored])
         return figures
 
 

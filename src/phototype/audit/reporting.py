@@ -1,5 +1,7 @@
 """`audit`: from a table of predictions to `report.json` and `report.html`."""
 
+import itertools
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -7,80 +9,97 @@ from typing import Any
 import pandas as pd
 
 from phototype import __version__
-from phototype.audit import plots
 from phototype.audit.cases import Cases, Predictions, read_cases
+from phototype.audit.endpoints import choose_endpoints
 from phototype.audit.gaps import across_groups, compared_groups
+from phototype.audit.grouping import UNKNOWN
 from phototype.audit.metrics import GroupRates
+from phototype.audit.report import AuditReport, Report, Section
 from phototype.audit.robustness import robustness
-from phototype.audit.settings import AuditSettings
+from phototype.audit.settings import AuditSettings, CompareSettings
 from phototype.audit.verdict import decide
-from phototype.files import PathLike, write_json
-from phototype.images import thumbnail
-from phototype.pages import refuse_other_report, write_page
-
-FORMAT = 1
+from phototype.files import PathLike
+from phototype.outputs import AUDIT, Output, claim_folder
+from phototype.progress import log
 
 
-def audit(
-    predictions: Predictions, out: PathLike | None = None, settings: AuditSettings | None = None
-) -> dict[str, Any]:
+def audit(predictions: Predictions, out: PathLike | None = None, settings: AuditSettings | None = None) -> AuditReport:
     """Audit a table of predictions by group. The result is `report.json`, which `out` gets with its page."""
     settings = settings or AuditSettings()
-    cases = read_cases(predictions, settings)
-    sections = audit_sections(cases, settings.tolerance)
+    report = audit_cases(read_cases(predictions, settings), settings.tolerance)
+    report["tables"] = [] if isinstance(predictions, pd.DataFrame) else [str(predictions)]
+    if out is not None:
+        save_report(report, out, AUDIT, settings, "audit-")
+    return report
+
+
+def audit_cases(cases: Cases, tolerance: float) -> AuditReport:
+    """The report on cases that have been read."""
+    sections, scale = _sections(cases, tolerance), cases.grouping.scale
     photographs = cases.rows[cases.rows["evidence"] != "synthetic"]
-    report = {
-        "format": FORMAT,
-        **decide(cases, sections, settings.tolerance),
-        "by": list(cases.by),
-        "tolerance": settings.tolerance,
+    content = {
+        **decide(cases, sections, tolerance),
+        "by": list(cases.grouping.by),
+        "scale": scale and scale.name,
+        "tolerance": tolerance,
         "classes": list(cases.classes),
         "positive": cases.positive or None,
+        "threshold": cases.threshold,
+        "reading": cases.reading,
         "notes": cases.notes,
-        "evidence": sections[0]["evidence"] if sections else None,
-        "modality": sections[0]["modality"] if sections else None,
-        "groups": sections[0]["groups"] if sections else _rates(cases, cases.rows).figures(),
+        "evidence": sections[0].evidence if sections else None,
+        "modality": sections[0].modality if sections else None,
+        "groups": sections[0].groups if sections else _figures(cases, cases.rows),
         "overall": {
             modality or "all": _as_one_group(cases, rows) for modality, rows in photographs.groupby("modality")
         },
         "sections": sections,
         "made_by": f"Phototype {__version__}",
     }
-    if out is not None:
-        refuse_other_report(Path(out))
-        settings.save(Path(out), "audit-")
-        write_json(Path(out, "report.json"), report)
-        write_page(
-            Path(out, "report.html"),
-            "audit.html",
-            report=report,
-            plots=plots,
-            picture=lambda path: thumbnail(cases.folder / path, 200),
-        )
-    return report
+    return AuditReport(content, cases.folder)
 
 
-def _rates(cases: Cases, rows: pd.DataFrame) -> GroupRates:
-    return GroupRates(rows, cases.group_names(rows), cases.classes, bool(cases.positive))
+def save_report(report: Report, out: PathLike, kind: Output, settings: CompareSettings, prefix: str) -> None:
+    """Write a report into a folder of its own. An earlier one on other tables is kept beside it, with a number."""
+    with claim_folder(out, kind) as folder:
+        saved = folder / "report.json"
+        if saved.exists() and json.loads(saved.read_text("utf-8")).get("tables") != report["tables"]:
+            kept = next(path for number in itertools.count(1) if not (path := folder / f"earlier-{number}").exists())
+            kept.mkdir()
+            for path in filter(Path.exists, (folder / name for name in kind.writes)):
+                path.rename(kept / path.name)
+            log.info(f"The report that was in {folder} may be of other tables, so it is kept in {kept}.")
+        settings.save(folder, prefix)
+        report.write(folder)
+
+
+def _figures(cases: Cases, rows: pd.DataFrame) -> dict[str, Any]:
+    return GroupRates(cases, rows, cases.group_names(rows)).figures(choose_endpoints(cases, rows))
 
 
 def _as_one_group(cases: Cases, rows: pd.DataFrame) -> dict[str, Any]:
-    return _rates(cases, rows.assign(group="all")).figures()["all"]
+    return _figures(cases, rows.assign(group="all"))["all"]
 
 
-def audit_sections(cases: Cases, tolerance: float) -> list[dict[str, Any]]:
-    parts = [
-        (evidence, modality, rows, _rates(cases, rows[~rows["control"]]))
-        for evidence, modality, rows in cases.sections()
-    ]
-    sections = []
-    for evidence, modality, rows, rates in parts:
-        # The intervals hold at once over all pairs of this kind of evidence, in every modality (Bonferroni).
-        pairs = sum(math.comb(len(compared_groups(part[3])), 2) for part in parts if part[0] == evidence)
-        section: dict[str, Any] = {"evidence": evidence, "modality": modality, "groups": (groups := rates.figures())}
-        section |= across_groups(rates, groups, 0.05 / max(1, pairs), tolerance) | {
-            "has_dark_skin": bool(rows["dark"].any())
-        }
+def _sections(cases: Cases, tolerance: float) -> list[Section]:
+    parts = []
+    # The intervals hold at once over all endpoints and pairs of one kind of evidence, in every modality (Bonferroni).
+    intervals = dict.fromkeys(cases.rows["evidence"].unique(), 0)
+    for evidence, modality, rows in cases.sections():
+        tested = rows[~rows["control"]]
+        names, endpoints = cases.group_names(tested), choose_endpoints(cases, tested[tested["group"] != UNKNOWN])
+        readings = [GroupRates(cases, tested, names)]
+        if not tested["answered"].all():
+            readings.append(GroupRates(cases, tested[tested["answered"]], names))
+        intervals[evidence] += math.comb(len(compared_groups(readings[0])), 2) * len(endpoints) * len(readings)
+        parts.append((evidence, modality, rows, endpoints, readings))
+
+    sections, scale = [], cases.grouping.scale
+    for evidence, modality, rows, endpoints, readings in parts:
+        groups = readings[0].figures(endpoints)
+        section = Section(evidence=evidence, modality=modality, by=list(cases.grouping.by), groups=groups)
+        section |= across_groups(readings, endpoints, groups, 0.05 / max(1, intervals[evidence]), tolerance)
+        section["has_dark_skin"] = bool(scale and scale.ends_among(rows["tone"].unique())["dark"])
         if evidence == "synthetic":
             section["control"] = _as_one_group(cases, rows[rows["control"]]) if rows["control"].any() else None
             section["robustness"] = robustness(cases, rows)

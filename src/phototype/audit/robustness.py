@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phototype.audit.cases import UNKNOWN, Cases
+from phototype.audit.cases import Cases
+from phototype.audit.grouping import UNKNOWN
 from phototype.audit.intervals import Estimate, Rates
 from phototype.audit.paired import paired_figures
 from phototype.skin.phototypes import tone_order
@@ -61,7 +62,7 @@ def _example(cases: Cases, baseline: pd.Series, variants: pd.DataFrame) -> dict[
     def answer(row: Any) -> dict[str, Any]:
         return {
             "image": row["image"],
-            "prediction": cases.classes[row["predicted"]],
+            "prediction": cases.classes[row["predicted"]] if row["answered"] else "no answer",
             "correct": bool(row["correct"]),
         }
 

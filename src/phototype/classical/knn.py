@@ -13,7 +13,7 @@ from phototype.classical.extraction import Scaling, extract, folds_by_group
 from phototype.classical.lesion_features import PAPER_FEATURES, SIDE, Analysis, analyse_lesion
 from phototype.classical.settings import KnnSettings, Segmentation
 from phototype.data.catalogue import credits
-from phototype.data.groups import identities
+from phototype.data.seen import record_of
 from phototype.data.settings import SelectionSettings
 from phototype.data.splits import sample_images
 from phototype.data.tasks import Task
@@ -134,11 +134,7 @@ def add_cases(bundle: Bundle, table: pd.DataFrame) -> tuple[Bundle, list[str]]:
         bundle,
         tensors=bundle.tensors | {name: np.concatenate([bundle.tensors[name], more]) for name, more in added.items()},
         architecture=bundle.architecture | {"cases": cases},
-        groups=bundle.groups
-        | {
-            name: sorted({*bundle.groups[name], *more})
-            for name, more in (("train", table["group"]), ("photographs", identities(table)))
-        },
+        groups=record_of(table.assign(split="train"), bundle.groups),
         provenance=bundle.provenance | {"photographs": {"train": len(cases)}, "data": list(sources.values())},
     )
     return grown, errors

@@ -12,13 +12,14 @@ from phototype.classical.extraction import folds_by_group
 from phototype.classical.psoriasis import feature_names, measure_skin
 from phototype.classical.settings import ProtocolSettings
 from phototype.classical.svm import DEGREES, cross_validate
-from phototype.data.groups import join_near_duplicates
+from phototype.data.groups import join_related
 from phototype.data.loading import Data, load_data
 from phototype.data.manifest import is_variant
 from phototype.data.splits import sample_images
 from phototype.data.tasks import Task
 from phototype.files import PathLike, write_json
-from phototype.pages import embed_figure, figure, refuse_other_report, write_page
+from phototype.outputs import PROTOCOLS, claim_folder
+from phototype.pages import embed_figure, figure, write_page
 from phototype.progress import progress_bar, usable_cores
 
 CUTOFFS = tuple(round(0.9 + step / 100, 2) for step in range(10))
@@ -30,9 +31,13 @@ MEASURES = ("accuracy", "sensitivity", "specificity", "auroc")
 
 def evaluate_psoriasis(data: Data, out: PathLike, settings: ProtocolSettings | None = None) -> dict[str, Any]:
     """Run both protocols on two classes of skin. The result is `out/report.json`, which has a page beside it."""
-    settings, out = settings or ProtocolSettings(), Path(out)
-    refuse_other_report(out)
-    table = join_near_duplicates(sample_images(load_data(data, settings.where), settings))
+    with claim_folder(out, PROTOCOLS) as folder:
+        return _evaluate(data, folder, settings or ProtocolSettings())
+
+
+def _evaluate(data: Data, out: Path, settings: ProtocolSettings) -> dict[str, Any]:
+    table = sample_images(load_data(data, settings.where, settings), settings)
+    table = table.assign(group=join_related(table))
     task = Task.from_table(table, binary=True, positive=settings.positive or "")
     table, features, errors = measure_skin(task.training_rows(table[~is_variant(table)]), MAX_IMAGES)
     if settings.shuffle_labels:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,10 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit 0 on success, 1 if some items failed, 2 for a user's mistake and 3 for a failed gate."""
     collect_garbage_seldom()
+    for stream in (sys.stdout, sys.stderr):
+        # Redirected on Windows, output is in a code page that lacks most letters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         "phototype",

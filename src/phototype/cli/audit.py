@@ -1,10 +1,13 @@
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from phototype.audit.settings import AuditSettings
 from phototype.cli.options import add_out, define_command, read_settings
 from phototype.cli.output import format_estimate, print_paths, print_table
+
+if TYPE_CHECKING:
+    from phototype.audit import AuditReport
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,20 +24,19 @@ def run(options: argparse.Namespace) -> int:
     report = audit(options.predictions, options.out, settings)
     print_audit(report)
     print_paths(report=options.out / "report.html")
-    return 3 if options.gate and report["verdict"] != "within_tolerance" else 0
+    return 3 if options.gate and not report.passed else 0
 
 
-def print_audit(report: dict[str, Any]) -> None:
-    measures = ["accuracy", "balanced_accuracy", *(["sensitivity"] if report["positive"] else [])]
-    tables = {"All photographs": report["overall"]} if report["overall"] else {}
-    for section in report["sections"]:
-        control = {"control": section["control"]} if section.get("control") else {}
-        title = f"By {section['evidence']} {'tone' if section['evidence'] == 'synthetic' else ', '.join(report['by'])}"
-        tables[f"{title} ({section['modality']})".removesuffix(" ()")] = control | section["groups"]
+def print_audit(report: "AuditReport") -> None:
+    measures = ["accuracy", "balanced_accuracy", *(["sensitivity", "specificity"] if report["positive"] else [])]
+    tables = {"All photographs": report.overall} if report.overall else {}
+    for section in report.sections:
+        tables[section.title] = ({"control": section["control"]} if section.get("control") else {}) | section.groups
+    print(report["reading"])
     for title, groups in tables.items():
         rows = [
             [name, group["n"], group["lesions"], *(format_estimate(group[key]) for key in measures)]
             for name, group in groups.items()
         ]
         print_table(["", "images", "lesions", *(key.replace("_", " ") for key in measures)], rows, title)
-    print(f"Verdict: {report['verdict']}. {report['summary']}", *report["reasons"], *report["notes"], sep="\n  ")
+    print(f"Verdict: {report.verdict}. {report.summary}", *report.reasons, *report.notes, sep="\n  ")

@@ -19,17 +19,15 @@ def run(options: argparse.Namespace) -> int:
 
     report = compare(options.first, options.second, options.out, settings)
     measures = ("accuracy", "balanced_accuracy", "auroc")
-    tables = {"all photographs": report["overall"]}
-    tables |= {
-        f"{section['evidence']} {section['modality']}".strip(): section["groups"] for section in report["sections"]
-    }
+    tables = {"All photographs": report.overall} | {section.title: section.groups for section in report.sections}
+    print(report["reading"])
     for title, groups in tables.items():
         rows = [
             [name, group["n"], *(format_estimate(group[key], "+") for key in measures)]
             for name, group in groups.items()
         ]
-        print_table(["", "images", *(key.replace("_", " ") for key in measures)], rows, f"B minus A, {title}")
-    for note in report["notes"]:
+        print_table(["", "images", *(key.replace("_", " ") for key in measures)], rows, f"{title}: B minus A")
+    for note in report.notes:
         print(note)
     print_paths(report=options.out / "report.html")
     return 0

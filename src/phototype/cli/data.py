@@ -4,7 +4,8 @@ from pathlib import Path
 from phototype.cli.options import DATA_HELP, add_action, add_out, define_command, read_settings
 from phototype.cli.output import exit_status, print_paths, print_table
 from phototype.data.catalogue import COLLECTIONS
-from phototype.data.settings import ImportSettings
+from phototype.data.settings import ColumnSettings, ImportSettings
+from phototype.errors import some_of
 
 _PAIRS_SHOWN = 10
 
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     checking.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
     checking.add_argument("--out", type=Path, help="file for the table of all duplicate pairs")
-    define_command(checking, run_check)
+    define_command(checking, run_check, ColumnSettings)
 
     downloading = add_action(actions, "download", "Fetch a public data set from its publisher.")
     names = ", ".join(name for name, collection in COLLECTIONS.items() if collection.files)
@@ -45,12 +46,10 @@ def run_import(options: argparse.Namespace) -> int:
 
 
 def run_check(options: argparse.Namespace) -> int:
+    settings = read_settings(options)
     from phototype.data import check
-    from phototype.tables import refuse_other_table, write_table
 
-    if options.out:
-        refuse_other_table(options.out, "agreement")
-    result = check(options.data)
+    result = check(options.data, settings, options.out)
     for source, counts in result.counts.items():
         print_table(["label", *counts.columns], counts.itertuples(), f"Images by {source} phototype")
     pairs = result.duplicates
@@ -65,9 +64,14 @@ def run_check(options: argparse.Namespace) -> int:
         f"{len(pairs):,} duplicate pairs."
     )
     if (pairs["across"] == "groups").any():
-        print("A new split could part duplicates that are in different groups. Give each pair one group.")
+        print("Some duplicates are in different groups. A split that Phototype makes keeps them on one side.")
+    if result.shared_numbers:
+        print(
+            f"Two data sets use the same plain numbers as ids ({some_of(result.shared_numbers)}). If those are the "
+            "same patients, they leak. Give the data sets one 'collection' if so, and different ones if not."
+        )
     if options.out:
-        print_paths(duplicates=write_table(pairs, options.out))
+        print_paths(duplicates=options.out)
     return exit_status(result.problems)
 
 

@@ -28,13 +28,13 @@ def run(options: argparse.Namespace) -> int:
                     Path(row["image"]).name,
                     row["phototype"] or row.get("variant_method", ""),
                     name,
-                    f"{row[f'p_{name}']:.2f}",
+                    f"{row[f'p_{name}']:.2f}" if name else "",
                 ]
                 for row in predicted.table.to_dict("records")
                 for name in [row["prediction"]]
             ],
         )
         print("A rare class is predicted once it is likely for how rare it is, which may be well under 0.5.")
-    print(f"Predicted {len(predicted.table):,} rows.")
+    print(f"Predicted {len(predicted.table) - len(predicted.errors):,} rows.")
     print_paths(predictions=options.out, **({"page": options.out.with_suffix(".html")} if settings.explain else {}))
     return exit_status(predicted.errors)

@@ -32,13 +32,18 @@ def run(options: argparse.Namespace) -> int:
         changes = test["differences"].get(group, {})
         measures = ("accuracy", "balanced_accuracy", "auroc")
         print_table(
-            ["arm", "accuracy", "balanced accuracy", *(["Δ accuracy", "Δ balanced", "Δ AUROC"] if changes else [])],
+            [
+                "arm",
+                "accuracy",
+                "balanced accuracy",
+                *(["accuracy gain", "balanced gain", "AUROC gain"] if changes else []),
+            ],
             [
                 [arm, *(format_estimate(figures[key]) for key in measures[:2])]
                 + [format_estimate(changes[arm][key], "+", 3) for key in measures if arm in changes]
                 for arm, figures in arms.items()
             ],
-            f"{name} ({group})" + (f"; Δ is against {report['control']}" if changes else ""),
+            f"{name} ({group})" + (f"; gains are against {report['control']}" if changes else ""),
         )
     print_paths(report=options.out / "report.html")
     return 0

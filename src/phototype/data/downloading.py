@@ -8,6 +8,7 @@ import httpx
 from phototype.data.catalogue import COLLECTIONS, Collection
 from phototype.errors import PhototypeError, nearest_name
 from phototype.files import PathLike
+from phototype.outputs import lock
 from phototype.progress import log, map_ahead, progress_bar
 from phototype.tables import read_table
 
@@ -24,7 +25,7 @@ def download(name: str | Collection, out: PathLike) -> list[str]:
     log.info(f"Credit: {collection.credit}. See {collection.home}")
     log.info(f"Licence: {collection.licence}. Using the data binds you to it.")
     # Compression would make a byte range mean something other than a place in the file.
-    with httpx.Client(follow_redirects=True, timeout=60, headers={"Accept-Encoding": "identity"}) as client:
+    with lock(out), httpx.Client(follow_redirects=True, timeout=60, headers={"Accept-Encoding": "identity"}) as client:
         for file, address in collection.files.items():
             if not _unpacked_marker(out / file).exists():
                 _fetch(client, address, out / file)

@@ -1,51 +1,114 @@
-"""Finding one photograph under two names, even if resized, re-encoded, recoloured or mirrored."""
+"""Finding one photograph under two names, even if resized, re-encoded, recoloured, mirrored or turned on its side."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from phototype.errors import UnreadableImageError
+from phototype.files import revision
 from phototype.images import read_image, resize
+from phototype.progress import map_in_chunks
 
-_SIDE, _BAND = 64, 20
+SIDE, BAND = 64, 20
 # The lowest frequencies only say "a blob in the middle", which is true of every lesion.
-_KEPT = np.add.outer(np.arange(_BAND), np.arange(_BAND)) >= 6
+KEPT = np.add.outer(np.arange(BAND), np.arange(BAND)) >= 6
 # Unrelated images agree on half their bits, give or take 3%.
-MIN_AGREEMENT = 0.8
-# The least correlation of the bits that screen pairs. At that limit it is 0.6 ± 0.08, and by chance 0 ± 0.1.
-_SCREEN = 0.3
+MIN_AGREEMENT = 0.78
+# The least correlation of the bits that screen pairs. At that limit it is 0.56 ± 0.08, and by chance 0 ± 0.1.
+_SCREEN = 0.33
 _BLOCK = 512
 
+_ROWS, _COLUMNS = np.nonzero(KEPT)
+# Mirroring an image negates its odd frequencies along that axis, and transposing it swaps the axes.
+_MIRRORS = np.array([(-1.0) ** (down * _ROWS + across * _COLUMNS) for down in (0, 1) for across in (0, 1)], np.float32)
+_TRANSPOSED = np.lexsort((_ROWS, _COLUMNS))
+_UNMIRRORED = (_MIRRORS == 1).all(axis=0)
 
-def perceptual_hash(pixels: np.ndarray) -> np.ndarray:
-    """The signs of the image's middle frequencies, with 0 where one is too faint to have a sign."""
-    grey = resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32), (_SIDE, _SIDE))
-    frequencies = cv2.dct(grey)[:_BAND, :_BAND][_KEPT]
-    return (np.sign(frequencies) * (np.abs(frequencies) > 0.01)).astype(np.int8)
+
+def perceptual_hash(pixels: np.ndarray) -> bytes:
+    """The signs of the image's middle frequencies. A blank image has none."""
+    grey = resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32), (SIDE, SIDE))
+    top = max(1.0, float(grey.max()))
+    inside = _inside_frame(grey, top)
+    if inside is None:
+        detail = grey - _blur(grey, 2)
+    else:
+        weight = _blur(inside, 2)
+        detail = (grey - _blur(grey * inside, 2) / (weight + 1e-6)) * inside * np.maximum(2 * weight - 1, 0)
+    # With its contrast evened out, a watermark or a ruler counts for no more than its area.
+    frequencies = cv2.dct(detail / (_blur(np.abs(detail), 3) + 0.03 * top))[:BAND, :BAND][KEPT]
+    return np.packbits(frequencies > 0).tobytes() if np.median(np.abs(frequencies)) > 1e-3 else b""
 
 
-def hash_file(path: str) -> np.ndarray | str:
-    """The file's perceptual hash, or why it can't be read."""
+def _inside_frame(grey: np.ndarray, top: float) -> np.ndarray | None:
+    """1 clear of a black or white frame, if there is one. A dermatoscope's rim would make all its images copies."""
+    spread = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    flat = spread < 0.012 * top
+    frame, white = flat & (grey < 0.12 * top), flat & (grey > 0.99 * top)
+    # Overexposed skin is white too, but has no hard edge.
+    if white.mean() > 0.02 and (white & (cv2.dilate(spread, np.ones((5, 5), np.uint8)) > 0.2 * top)).sum() > SIDE:
+        frame |= white
+    return cv2.erode((~frame).astype(np.float32), np.ones((9, 9), np.uint8)) if frame.mean() > 0.02 else None
+
+
+def _blur(values: np.ndarray, sigma: int) -> np.ndarray:
+    return cv2.GaussianBlur(values, (4 * sigma + 1,) * 2, sigma, borderType=cv2.BORDER_REFLECT)
+
+
+def hash_files(paths: Sequence[str]) -> list[bytes | str]:
+    """Each file's perceptual hash, or why it can't be read."""
+    return map_in_chunks(lambda path: _hash_file(path, revision(path)), paths, "Looking for copies")
+
+
+@lru_cache(200_000)
+def _hash_file(path: str, revision: object) -> bytes | str:
     try:
-        return perceptual_hash(read_image(path, at_least=2 * _SIDE))
+        return perceptual_hash(read_image(path, at_least=2 * SIDE))
     except UnreadableImageError as error:
         return str(error)
 
 
-def near_pairs(hashes: np.ndarray) -> Iterator[tuple[int, int, float]]:
-    """Each pair of rows that agree, in some mirror image, with the share of their bits that do."""
-    rows, columns = (1 - 2 * (places % 2) for places in np.nonzero(_KEPT))
-    # Mirroring an image negates its odd frequencies along that axis.
-    mirrors = np.array([np.ones_like(rows), rows, columns, rows * columns], np.float32)
-    least, unmoved = (2 * MIN_AGREEMENT - 1) * len(rows), (mirrors == 1).all(axis=0)
-    # The quarter of the bits that no mirror moves rules out nearly every pair, for a sixteenth of the work.
-    screen = hashes[:, unmoved].astype(np.float32)
-    for top, left in itertools.combinations_with_replacement(range(0, len(hashes), _BLOCK), 2):
-        alike = screen[top : top + _BLOCK] @ screen[left : left + _BLOCK].T >= _SCREEN * screen.shape[1]
-        first, second = np.divmod(np.flatnonzero(alike), alike.shape[1]) + np.array([[top], [left]])
-        first, second = first[first < second], second[first < second]
-        best = ((hashes[first] * hashes[second]) @ mirrors.T).max(axis=1)
-        for pair in np.flatnonzero(best >= least):
-            yield int(first[pair]), int(second[pair]), float(best[pair] / len(rows) + 1) / 2
+def as_signs(hashes: Sequence[bytes | str]) -> np.ndarray:
+    """A row of ±1 for each hash, and of 0 where there is none."""
+    usable = np.array([isinstance(bits, bytes) and bool(bits) for bits in hashes], bool)
+    packed = np.frombuffer(b"".join(bits for bits in hashes if isinstance(bits, bytes)), np.uint8)
+    signs = np.zeros((len(hashes), len(_ROWS)), np.int8)
+    signs[usable] = 2 * np.unpackbits(packed.reshape(-1, -(-len(_ROWS) // 8)), 1, len(_ROWS)).view(np.int8) - 1
+    return signs
+
+
+def near_pairs(
+    signs: np.ndarray, others: np.ndarray | None = None, *, least: float = MIN_AGREEMENT, turned: bool = True
+) -> Iterator[tuple[int, int, float]]:
+    """Each pair of rows of `signs`, or of `signs` and `others`, that are copies, and the share of bits that agree."""
+    second_signs = signs if others is None else others
+    (even, odd), (second_even, second_odd) = _screen(signs), _screen(second_signs)
+    for top, left in itertools.product(range(0, len(signs), _BLOCK), range(0, len(second_signs), _BLOCK)):
+        if others is None and left < top:
+            continue
+        rows, columns = slice(top, top + _BLOCK), slice(left, left + _BLOCK)
+        alike = odd[rows] @ second_odd[columns].T
+        np.abs(alike, out=alike)
+        alike += even[rows] @ second_even[columns].T
+        found = np.flatnonzero(alike >= _SCREEN * _UNMIRRORED.sum())
+        first, second = np.divmod(found, alike.shape[1]) + np.array([[top], [left]])
+        if others is None:
+            first, second = first[first < second], second[first < second]
+        views = [signs[first], signs[first][:, _TRANSPOSED]] if turned else [signs[first]]
+        best = np.max([((view * second_signs[second]) @ _MIRRORS.T).max(axis=1) for view in views], axis=0)
+        agreement = (best / len(_ROWS) + 1) / 2
+        for pair in np.flatnonzero(agreement >= least):
+            yield int(first[pair]), int(second[pair]), float(agreement[pair])
+
+
+def _screen(signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The quarter of the bits that no mirror moves, as the part that transposing keeps and the part that it negates.
+
+    They rule out nearly every pair, in all eight orientations at once.
+    """
+    above, diagonal = _UNMIRRORED & (_ROWS < _COLUMNS), _UNMIRRORED & (_ROWS == _COLUMNS)
+    own, opposite = (signs[:, places] * np.float32(0.5**0.5) for places in (above, _TRANSPOSED[above]))
+    return np.hstack([own + opposite, signs[:, diagonal]]), own - opposite

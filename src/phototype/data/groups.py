@@ -1,5 +1,6 @@
-"""Groups: the patients or lesions that splits and resampling keep whole."""
+"""Groups: the patients or lesions that splits and intervals keep whole, together with all copies of their images."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -8,14 +9,24 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
-from phototype.data.duplicates import hash_file, near_pairs
+from phototype.data.catalogue import COLLECTIONS
+from phototype.data.columns import find_role, id_keys, optional_column
+from phototype.data.duplicates import as_signs, hash_files, near_pairs
 from phototype.data.manifest import origin
-from phototype.files import sha256
-from phototype.progress import in_batches, map_ahead, progress_bar
+from phototype.files import content_hash
+from phototype.progress import map_in_chunks
 
-_BY_CONTENT = "image-"
-# More look-alikes than this are a kind of picture, such as a blank frame, and not copies of one.
-_MOST_COPIES = 5
+BY_CONTENT = "image-"
+# A bare count, such as 7 or patient_07, which any clinic might have given to one of its own patients.
+_LOCAL_ID = r"(?i)(?:[a-z]|pt|pat|patient|sub|subj|subject|participant|person|case|id|pid|les|lesion)?[ _#-]*\d{1,5}"
+# The names that exporters and augmentation scripts give to copies. Each captures the original's name.
+_EXPORTED = (
+    r"(.+?)_(?:jpe?g|png|bmp|tiff?|webp)\.rf\.\w+",
+    r".+?_original_(.+)\.\w+_[0-9a-f-]{36}",
+    r"(.*?\d.*?)(?:[ _-]+(?:aug|augmented|[hv]?flip|flipped|rot|rotate|rotated|mirror|mirrored|crop|cropped|zoom|copy)"
+    r"(?:[ _-]*\d+)?)+",
+    r"aug(?:mented)?[_-]*\d*[_-]+(.*[a-z].*\d.*)",
+)
 
 
 @cache
@@ -24,11 +35,11 @@ def ham10000_duplicates() -> list[tuple[str, str]]:
     return list(pairs.itertuples(index=False, name=None))
 
 
-def join_groups(groups: pd.Series, names: pd.Series, pairs: Iterable[tuple[str, str]]) -> pd.Series:
-    """Merge the groups of images that share a name or form one of `pairs`, under the smallest group id."""
+def join_groups(groups: pd.Series, names: pd.Series, pairs: Iterable[tuple[str, str]] = ()) -> pd.Series:
+    """Merge the groups of rows that share a name or form one of `pairs`, under the smallest group id."""
     pairs = list(pairs)
-    involved = names.duplicated(keep=False) | names.isin([name for pair in pairs for name in pair])
-    links = pd.DataFrame({"name": names, "group": groups})[involved].drop_duplicates()
+    links = pd.DataFrame({"name": names, "group": groups})[names != ""].drop_duplicates()
+    links = links[links["name"].duplicated(keep=False) | links["name"].isin([name for pair in pairs for name in pair])]
     sets = DisjointSet(links["group"].tolist())
     group_of: dict[str, str] = {}
     for name, group in zip(links["name"].tolist(), links["group"].tolist(), strict=True):
@@ -36,12 +47,43 @@ def join_groups(groups: pd.Series, names: pd.Series, pairs: Iterable[tuple[str, 
     for first, second in pairs:
         if first in group_of and second in group_of:
             sets.merge(group_of[first], group_of[second])
-    merged = {group: min(subset) for subset in sets.subsets() if len(subset) > 1 for group in subset}
+    merged: dict[str, str] = {}
+    for subset in sets.subsets():
+        merged |= dict.fromkeys(subset, min(subset))
     return groups.map(merged).fillna(groups).astype("str") if merged else groups
 
 
 def stems(paths: pd.Series) -> pd.Series:
     return paths.str.replace(r"^.*/|\.[^./]*$", "", regex=True)
+
+
+def is_local(ids: pd.Series) -> pd.Series:
+    """Whether each id is a bare count, which means nothing outside its own data set."""
+    return ids.str.fullmatch(_LOCAL_ID)
+
+
+def scoped(ids: pd.Series, table: pd.DataFrame) -> pd.Series:
+    """Ids, with the user's own `collection` put before each that is a bare count."""
+    if "collection" not in table:
+        return ids
+    own = ~table["collection"].isin(["", *COLLECTIONS]) & is_local(id_keys(ids))
+    return ids.mask(own, table["collection"] + "/" + id_keys(ids))
+
+
+def patient_keys(table: pd.DataFrame) -> pd.Series:
+    """Each row's patient by the table's own column for that, which may be wider than its `group`.
+
+    A stored manifest may name its groups by content although it has lesion ids. Then the lesion stands in.
+    """
+    patients, lesions = (optional_column(table, find_role(table, role)) for role in ("patient", "lesion"))
+    by_content = (patients == "") & table["group"].str.startswith(BY_CONTENT)
+    return id_keys(scoped(patients.mask(by_content, lesions), table))
+
+
+def unify_groups(table: pd.DataFrame) -> pd.DataFrame:
+    """Give each group one spelling, in all the data sets that a command reads."""
+    groups = scoped(table["group"], table)
+    return table.assign(group=join_groups(groups, id_keys(groups)))
 
 
 def complete_groups(table: pd.DataFrame) -> pd.DataFrame:
@@ -54,58 +96,60 @@ def complete_groups(table: pd.DataFrame) -> pd.DataFrame:
     known = table["group"].replace("", np.nan).groupby(photographs).transform("first")
     groups = table["group"].where(table["group"] != "", known).astype("str")
     groups = _fill_with_content_names(groups, photographs)
-    return table.assign(group=join_groups(groups, _isic_ids(photographs).fillna(photographs), ham10000_duplicates()))
+    isic_ids = stems(photographs).str.extract(r"^(ISIC_\d{7})(?:_downsampled)?$")[0]
+    return table.assign(group=join_groups(groups, isic_ids.fillna(photographs), ham10000_duplicates()))
 
 
 def identities(table: pd.DataFrame) -> pd.Series:
     """A name for each row's photograph that is the same in any data set: its ISIC id, else its content's hash."""
     photographs = origin(table)
-    return _fill_with_content_names(_isic_ids(photographs), photographs)
+    return _fill_with_content_names(_isic_ids_within(photographs), photographs)
 
 
-def _isic_ids(paths: pd.Series) -> pd.Series:
-    return stems(paths).str.extract(r"^(ISIC_\d{7})(?:_downsampled)?$")[0]
+def _isic_ids_within(paths: pd.Series) -> pd.Series:
+    return stems(paths).str.extract(r"(ISIC_\d{7})(?!\d)")[0]
 
 
-def join_near_duplicates(table: pd.DataFrame) -> pd.DataFrame:
-    """Before a split: give one group to copies of a photograph that has no patient or lesion to keep them together.
-
-    The group is their own names joined by "+", so that a model still knows each of them alone.
-    """
-    loose = table[table["group"].str.fullmatch(_BY_CONTENT + "[0-9a-f]{16}") & (table["split"] == "")]
-    loose = loose.assign(image=origin(loose)).drop_duplicates("group")
-    if len(loose) < 2:
-        return table
-    hashes = progress_bar("Looking for copies", len(loose), map_ahead(hash_file, loose["image"].tolist()))
-    read = {
-        group: bits for bits, group in zip(hashes, loose["group"].tolist(), strict=True) if not isinstance(bits, str)
-    }
-    names, sets = list(read), DisjointSet(read)
-    for first, second, _ in near_pairs(np.array(list(read.values()))) if read else ():
-        sets.merge(names[first], names[second])
-    joined = {
-        name: "+".join(sorted(copies))
-        for copies in sets.subsets()
-        if 1 < len(copies) <= _MOST_COPIES
-        for name in copies
-    }
-    return table.assign(group=table["group"].map(lambda group: joined.get(group, group)))
+def copy_sets(table: pd.DataFrame) -> pd.Series:
+    """For each row, a name that all copies of its photograph share, going by their pixels and by their file names."""
+    photographs = origin(table)
+    paths = photographs.unique().tolist()
+    hashes = hash_files(paths)
+    # Images with one hash are compared once, however many there are.
+    names = [bits.hex() if bits and isinstance(bits, bytes) else "" for bits in hashes]
+    distinct = list(dict.fromkeys(filter(None, names)))
+    pairs = ((distinct[a], distinct[b]) for a, b, _ in near_pairs(as_signs(list(map(bytes.fromhex, distinct)))))
+    sets = join_groups(photographs, photographs.map(dict(zip(paths, names, strict=True))), pairs)
+    return join_groups(sets, originals_by_name(table))
 
 
-def among(groups: pd.Series, others: Iterable[str]) -> pd.Series:
-    """Whether each group is one of `others`, or shares a photograph with one."""
+def originals_by_name(table: pd.DataFrame) -> pd.Series:
+    """The name of the original that an augmented copy's file name shows, for the copy and for that original."""
+    photographs = origin(table)
+    names = stems(photographs).str.lower()
+    pattern = re.compile("|".join(f"(?:{each})" for each in _EXPORTED))
+    suspects = names[names.str.contains("rf|original|aug|flip|rot|mirror|crop|zoom|copy")].unique()
+    originals = {name: found[found.lastindex or 0] for name in suspects if (found := pattern.fullmatch(name))}
+    # Class folders often reuse names such as 1.jpg, and so do patients' folders.
+    prefix, derived = table["label"] + "/", names.map(originals).astype("str")
+    plain = (prefix + names).where(derived.isna() & names.isin(originals.values()))
+    plain = plain.where(photographs.groupby(plain).transform("nunique") == 1)
+    return _isic_ids_within(photographs).fillna(prefix + derived).fillna(plain).fillna("")
 
-    def names(group: str) -> list[str]:
-        return group.split("+") if group.startswith(_BY_CONTENT) else [group]
 
-    known = {name for group in others for name in names(group)}
-    return groups.isin([group for group in groups.unique() if not known.isdisjoint(names(group))])
+def join_related(table: pd.DataFrame, copies: pd.Series | None = None) -> pd.Series:
+    """Each row's group, joined with those of the same patient and of any copy of its photographs."""
+    return join_groups(join_groups(table["group"], patient_keys(table)), copy_sets(table) if copies is None else copies)
+
+
+def content_hashes(paths: pd.Series) -> pd.Series:
+    """The hash of each file's bytes, or "" where it is missing."""
+    distinct = paths.unique().tolist()
+    hashes = map_in_chunks(content_hash, distinct, "Reading")
+    return paths.map(dict(zip(distinct, hashes, strict=True))).astype("str")
 
 
 def _fill_with_content_names(names: pd.Series, photographs: pd.Series) -> pd.Series:
-    def name_all(paths: list[str]) -> dict[str, str]:
-        return {path: f"{_BY_CONTENT}{sha256(path)[:16]}" if Path(path).is_file() else path for path in paths}
-
-    chunks = map_ahead(name_all, in_batches(photographs[names.isna()].unique().tolist(), 64))
-    found = {path: name for chunk in chunks for path, name in chunk.items()}
-    return names.fillna(photographs.map(found).astype("str"))
+    nameless = photographs[names.isna()]
+    hashes = content_hashes(nameless)
+    return names.astype("str").fillna((BY_CONTENT + hashes.str[:16]).where(hashes != "", nameless))

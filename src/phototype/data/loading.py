@@ -1,5 +1,6 @@
 """From any DATA argument to one manifest table."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -8,68 +9,144 @@ import numpy as np
 import pandas as pd
 
 from phototype import images, tables
-from phototype.data.groups import complete_groups
+from phototype.data.columns import find_role, id_keys
+from phototype.data.groups import complete_groups, unify_groups
 from phototype.data.importers import read_folder
-from phototype.data.manifest import is_variant, phototypes, read_manifest, stack, tidy, write_manifest
-from phototype.data.settings import DataSettings, ImportSettings
+from phototype.data.labels import label_keys, unify_labels
+from phototype.data.manifest import (
+    is_variant,
+    phototypes,
+    read_described_manifest,
+    stack,
+    tidy,
+    with_standard_columns,
+    write_manifest,
+)
+from phototype.data.settings import ColumnSettings, DataSettings, ImportSettings
 from phototype.data.splits import assign_splits, refuse_leaks, sample_images
 from phototype.data.tones import estimate_phototypes
 from phototype.errors import PhototypeError, UnreadableImageError, nearest_name, some_of
 from phototype.files import PathLike
-from phototype.progress import map_ahead, progress_bar
+from phototype.outputs import claim_file, not_ours
+from phototype.progress import log, map_ahead, progress_bar
+from phototype.skin.scales import FITZPATRICK, scale_of
 
 Data: TypeAlias = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame]
 
 _INHERITED = ("label", "group", "split", "mask", "modality")
 
 
-def load_data(data: Data, where: Sequence[str] = ()) -> pd.DataFrame:
+def load_data(data: Data, where: Sequence[str] = (), settings: ColumnSettings | None = None) -> pd.DataFrame:
     """Read manifests, public data sets, class folders, folders of images or single images into one table.
 
     Every row gets a group. `where` keeps the photographs that match, as in `["phototype=I,II"]`.
     """
-    parts = [data] if isinstance(data, str | pd.DataFrame) or not isinstance(data, Sequence) else data
-    table = stack(map(_read_one, parts))
-    if table.empty:
-        raise PhototypeError("The data lists no images.")
-    table["label"] = tables.unify_case(table["label"])
-    return select(_inherit(_merge_repeats(complete_groups(table))), where).reset_index(drop=True)
+    return load_data_sets(data, where, settings)[0]
 
 
-def load_split_data(data: Data, settings: DataSettings) -> pd.DataFrame:
-    """`load_data`, then the split, then the sample: so a sample never changes an image's side."""
-    table = load_data(data, settings.where)
-    table = assign_splits(table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed)
+def load_data_sets(
+    data: Data, where: Sequence[str] = (), settings: ColumnSettings | None = None
+) -> tuple[pd.DataFrame, pd.Series]:
+    """`load_data`, and the number of each row's data set. An image in two belongs to the one that gives it a side."""
+    parts = read_data_sets(data, settings or ColumnSettings())
+    table = stack(parts)
+    table = merge_rows(complete_groups(unify_groups(table.assign(label=unify_labels(table["label"])))))
+    table = select(table, where).reset_index(drop=True)
+    listed = pd.concat(part[["image", "split"]].assign(number=number) for number, part in enumerate(parts))
+    listed = listed.sort_values("split", key=lambda split: split == "", kind="stable").drop_duplicates("image")
+    return table, table["image"].map(listed.set_index("image")["number"])
+
+
+def load_split_data(data: Data, settings: DataSettings, *, resplit: bool = False) -> pd.DataFrame:
+    """`load_data`, then the split, then the sample: so a sample never changes an image's side.
+
+    With `resplit`, the sides that DATA supplies are set aside.
+    """
+    table, data_sets = load_data_sets(data, settings.where, settings)
+    table = split_by(settings, table.assign(split="") if resplit else table, data_sets)
     return sample_images(table, settings).reset_index(drop=True)
+
+
+def split_by(
+    settings: DataSettings, table: pd.DataFrame, data_sets: pd.Series, earlier: pd.Series | None = None
+) -> pd.DataFrame:
+    """`assign_splits` with a command's settings."""
+    shares = {"val_share": settings.val_share, "test_share": settings.test_share}
+    return assign_splits(table, **shares, seed=settings.seed, data_sets=data_sets, earlier=earlier)
 
 
 def import_data(data: Data, out: PathLike, settings: ImportSettings | None = None) -> pd.DataFrame:
     """Write DATA's manifest to `out`, with groups and a seeded split."""
-    if Path(out).exists():
-        raise PhototypeError(f"{out} exists, and may hold your edits. Choose another --out, or delete it.")
     settings = settings or ImportSettings()
-    table = load_split_data(data, settings)
-    table = estimate_phototypes(table) if settings.estimate_tone else table
-    write_manifest(table, out)
-    settings.save(Path(out).parent, f"{Path(out).stem}-")
+    with claim_file(out) as existing:
+        if existing:
+            raise not_ours(existing, "may hold your edits")
+        prefix, table = settings.beside(Path(out)), load_split_data(data, settings)
+        table = estimate_phototypes(table) if settings.estimate_tone else table
+        write_manifest(table, out)
+        settings.save(Path(out).parent, prefix)
     return table
 
 
-def _read_one(data: PathLike | pd.DataFrame) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        return tidy(data)
-    path = Path(data).expanduser()
+def as_parts(data: Data) -> Sequence[PathLike | pd.DataFrame]:
+    """Each data set of DATA."""
+    return [data] if isinstance(data, str | pd.DataFrame) or not isinstance(data, Sequence) else data
+
+
+def read_data_sets(data: Data, settings: ColumnSettings) -> list[pd.DataFrame]:
+    """A table for each data set of DATA. For each file or folder, it says which columns it took."""
+    parts = []
+    for source in as_parts(data):
+        table, description = read_data_set(source, settings)
+        parts.append(table)
+        if not isinstance(source, pd.DataFrame):
+            log.info(f"{source}: {len(table):,} images. {description}")
+    every = pd.DataFrame(columns=list(dict.fromkeys(column for part in parts for column in part)))
+    for role, name in settings.named().items():
+        if role != "image":
+            tables.find_column(every, name, f"Check --{role}-column.")
+    if not any(map(len, parts)):
+        raise PhototypeError("The data lists no images.")
+    return parts
+
+
+def manifest_of(path: Path) -> Path | None:
+    """The manifest that a path of DATA is or holds, if any."""
+    path = path.expanduser()
     if (path / "manifest.csv").is_file():
-        return read_manifest(path / "manifest.csv")
+        return path / "manifest.csv"
+    return path if path.is_file() and path.suffix.lower() in tables.SUFFIXES else None
+
+
+def read_data_set(data: PathLike | pd.DataFrame, settings: ColumnSettings) -> tuple[pd.DataFrame, str]:
+    """One data set's table, and the line that says which columns it took."""
+    if isinstance(data, pd.DataFrame):
+        return tidy(with_standard_columns(data.astype("str").fillna(""), settings)[0]), ""
+    path = Path(data).expanduser()
+    if manifest := manifest_of(path):
+        return read_described_manifest(manifest, settings)
     if path.is_dir():
-        return tidy(read_folder(path.resolve()))
-    if not path.exists():
+        found = read_folder(path.resolve())
+    elif not path.exists():
         raise PhototypeError(f"There is no file or folder {path}. Check the path.")
-    if path.suffix.lower() in tables.SUFFIXES:
-        return read_manifest(path)
-    if path.suffix.lower() in images.SUFFIXES:
-        return tidy(pd.DataFrame({"image": [(path.parent.resolve() / path.name).as_posix()]}))
-    raise PhototypeError(f"{path} is not a manifest ({some_of(tables.SUFFIXES)}), an image or a folder.")
+    elif path.suffix.lower() in images.SUFFIXES:
+        found = pd.DataFrame({"image": [(path.parent.resolve() / path.name).as_posix()]})
+    else:
+        raise PhototypeError(f"{path} is not a manifest ({some_of(tables.SUFFIXES)}), an image or a folder.")
+    table, description = with_standard_columns(found.astype("str").fillna(""), settings)
+    # The standard names are the importer's, and not what the user sees in the folder.
+    if "collection" in table:
+        own = next(filter(None, (find_role(found, role) for role in ("patient", "lesion"))), "the data set's own")
+        origins = ("the data set's diagnosis", own)
+    else:
+        origins = ("the class folders", "the folders inside them")
+    description = description.replace("Label: label.", f"Label: {origins[0]}.")
+    return tidy(table), re.sub(r"Patient: group[^.]*", f"Patient: {origins[1]}", description)
+
+
+def merge_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """One row for each image, with what each variant inherits from its source."""
+    return _inherit(_merge_repeats(table))
 
 
 def _merge_repeats(table: pd.DataFrame) -> pd.DataFrame:
@@ -106,10 +183,9 @@ def select(table: pd.DataFrame, where: Sequence[str]) -> pd.DataFrame:
         conditions[-1][1].append(value.strip())
     for name, values in conditions:
         negated, name = name.endswith("!"), name.removesuffix("!")
-        column, wanted = table[tables.find_column(table, name)], pd.Series(values, name=name)
-        if column.name == "phototype":
-            wanted = phototypes(wanted, keep_other=True)
-        matches = tables.whole_numbers(column).str.lower().isin(tables.whole_numbers(wanted).str.lower()) ^ negated
+        column = table[tables.find_column(table, name)]
+        wanted = pd.Series(tables.rejoin_commas(values, column.unique()), name=name, dtype="str")
+        matches = _spelling_keys(column).isin(_spelling_keys(wanted.rename(column.name))) ^ negated
         if not matches.any():
             raise PhototypeError(f"No row has {name}={','.join(values)}. {nearest_name(values[0], column.unique())}")
         if "source_image" in table and "image" in table and column.name != "phototype_source":
@@ -118,6 +194,13 @@ def select(table: pd.DataFrame, where: Sequence[str]) -> pd.DataFrame:
             matches = matches.mask(has_source, source_matches)
         table = table[matches]
     return table
+
+
+def _spelling_keys(column: pd.Series) -> pd.Series:
+    """What the spellings of one value share, be it a phototype, an id or a label."""
+    if scale_of(str(column.name), ()) is FITZPATRICK:
+        return phototypes(column, keep_other=True).str.lower()
+    return id_keys(label_keys(column)).mask(lambda keys: keys == "", column.str.lower())
 
 
 def find_unreadable(paths: Sequence[str]) -> dict[str, str]:

@@ -1,21 +1,35 @@
 """The manifest: a row an image. In memory every cell is text and every path is absolute."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from phototype.files import PathLike
+from phototype.data.columns import (
+    SPLIT_SPELLINGS,
+    column_hints,
+    describe_columns,
+    find_role,
+    first_ids,
+    id_columns,
+    ids,
+    tone_scale,
+)
+from phototype.data.labels import unify_labels
+from phototype.data.settings import ColumnSettings
+from phototype.errors import PhototypeError, some_of
+from phototype.files import PathLike, relative_to
 from phototype.skin.phototypes import parse_phototype
+from phototype.skin.scales import FITZPATRICK, UNKNOWN_SCALE
 from phototype.tables import (
     choices,
+    column_key,
     errors_naming,
     is_blank,
     read_table,
     refuse_cells,
     true_or_false,
-    unify_case,
+    unify_spelling,
     write_table,
 )
 
@@ -34,14 +48,6 @@ CORE_COLUMNS = (
 SCORE_COLUMNS = ("ssim", "kl", "delta_e", "lesion_correlation")
 COLUMNS = (*CORE_COLUMNS, *SCORE_COLUMNS, "passed", "malignant", "collection", "variant_method")
 
-SPLITS = ("train", "val", "test")
-SPLIT_SPELLINGS = {split: split for split in SPLITS} | {
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "testing": "test",
-}
 # Strongest evidence first.
 PHOTOTYPE_SOURCES = ("recorded", "estimated", "synthetic")
 # The `variant_method` of a variant that was resized and encoded like the others, with no change of tone.
@@ -50,11 +56,56 @@ CONTROL = "control"
 MODALITIES = {"dermoscopic": "dermoscopic", "dermoscopy": "dermoscopic", "clinical": "clinical"}
 
 
-def read_manifest(path: PathLike) -> pd.DataFrame:
-    table = read_table(path, required=["image"], known=COLUMNS)
+def read_manifest(path: PathLike, settings: ColumnSettings | None = None) -> pd.DataFrame:
+    """Read a table that lists images, whatever its columns are called."""
+    return read_described_manifest(Path(path), settings or ColumnSettings())[0]
+
+
+def read_described_manifest(path: Path, settings: ColumnSettings) -> tuple[pd.DataFrame, str]:
+    """`read_manifest`, and the line that says which columns it took."""
+    table = read_table(path, known=COLUMNS, hints=column_hints(settings), sheets=settings.sheet)
     with errors_naming(path):
+        table, description = with_standard_columns(table, settings)
         refuse_cells(table["image"], table["image"] == "", "the path of an image")
-        return tidy(resolve_paths(table, Path(path).parent))
+        return tidy(resolve_paths(table, path.parent)), description
+
+
+def with_standard_columns(table: pd.DataFrame, settings: ColumnSettings) -> tuple[pd.DataFrame, str]:
+    """The table with each role's cells under the manifest's name for it, and a line that says which those were.
+
+    A named column that this table lacks is passed over, since it may be another data set's.
+    """
+    keys = set(map(column_key, table.columns))
+    named = {role: name for role, name in settings.named().items() if column_key(name) in keys}
+    roles = {
+        role: find_role(table, role, named.get(role), other_than=named.values())
+        for role in ("image", "mask", "label", "phototype", "split")
+    }
+    if not roles["image"]:
+        raise PhototypeError(
+            f"There is no 'image' column among {some_of(table.columns, 25)}. Name it with --image-column."
+        )
+    _refuse_other_scale(table, roles["phototype"])
+    patient = id_columns(table, named.get("group"), other_than=named.values())
+    cells = {role: table[column] for role, column in roles.items() if column} | {"group": first_ids(table, patient)}
+    # A column that loses its name to another is kept, and paths stand only once, since they get rewritten.
+    displaced = {role: f"given_{role}" for role in named if role in table and column_key(named[role]) != role}
+    table = table.assign(**{new: table[role] for role, new in displaced.items() if (table[role] != "").any()})
+    table = table.drop(columns=[roles[role] for role in ("image", "mask") if roles[role]]).assign(**cells)
+
+    labels = unify_labels(table["label"][~is_blank(table["label"])]).unique().tolist() if "label" in table else []
+    tone = roles["phototype"] if roles["phototype"] and not is_blank(table["phototype"]).all() else ""
+    return table, describe_columns(roles["label"] if labels else "", sorted(labels), patient, tone)
+
+
+def _refuse_other_scale(table: pd.DataFrame, column: str) -> None:
+    scale = tone_scale(table[column]) if column and column != "phototype" else None
+    if scale and scale is not FITZPATRICK:
+        which = "a scale that may not be Fitzpatrick's" if scale is UNKNOWN_SCALE else f"{scale.name}'s scale"
+        raise PhototypeError(
+            f"The column '{column}' holds tones on {which}, and a phototype is a Fitzpatrick type. If these are, "
+            f"call the column 'fitzpatrick'. If not, drop the option: it travels on, for 'audit --by {column}'."
+        )
 
 
 def write_manifest(table: pd.DataFrame, path: PathLike) -> Path:
@@ -62,7 +113,7 @@ def write_manifest(table: pd.DataFrame, path: PathLike) -> Path:
     folder = Path(path).parent.resolve()
     table = table.copy()
     for column in table.columns.intersection(PATH_COLUMNS):
-        table[column] = _map_folders(table[column], lambda parent: os.path.relpath(parent, folder))
+        table[column] = _map_folders(table[column], lambda parent: relative_to(parent, folder))
     return write_table(table, Path(path))
 
 
@@ -89,8 +140,8 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """Add the core columns that are missing, and give each value its standard spelling."""
     table = table.reindex(columns=[*CORE_COLUMNS, *table.columns.difference(CORE_COLUMNS, sort=False)], fill_value="")
     table = table.astype("str").fillna("")
-    for column in ("label", "group"):
-        table[column] = unify_case(table[column].mask(is_blank(table[column]), ""))
+    table["label"] = unify_labels(table["label"].mask(is_blank(table["label"]), ""))
+    table["group"] = unify_spelling(ids(table["group"]))
     table["split"] = choices(table["split"], SPLIT_SPELLINGS)
     table["modality"] = choices(table["modality"], MODALITIES)
     table["phototype"] = phototypes(table["phototype"], keep_other=table["source_image"] != "")

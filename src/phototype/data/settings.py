@@ -1,18 +1,41 @@
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from phototype.settings import Settings
+from phototype.settings import Role, Settings
+
+ColumnName = Annotated[str | None, Role.SELECTION]
 
 
-class SelectionSettings(Settings):
+class ColumnSettings(Settings):
+    """How to read a table whose columns don't have the usual names."""
+
+    image_column: ColumnName = None
+    """Column of images (default: image, filepath, filename, image_id or the like)."""
+    label_column: ColumnName = None
+    """Column of true labels (default: label, truth, dx, diagnosis or the like)."""
+    group_column: ColumnName = None
+    """Column of patient or lesion ids (default: group, patient_id, lesion_id or the like)."""
+    phototype_column: ColumnName = None
+    """Column of phototypes, such as a second rater's (default: phototype, fitzpatrick, fst or the like)."""
+    split_column: ColumnName = None
+    """Column that says train, val or test (default: split, partition or the like)."""
+    sheet: Annotated[tuple[str, ...], Role.SELECTION] = ()
+    """The sheets to read from a workbook (default: the one that holds the table)."""
+
+    def named(self) -> dict[str, str]:
+        """Role → column, for each column that the user named."""
+        return {name.removesuffix("_column"): value for name, value in self if name.endswith("_column") and value}
+
+
+class SelectionSettings(ColumnSettings):
     """Which of DATA's images a command uses."""
 
-    where: tuple[str, ...] = ()
+    where: Annotated[tuple[str, ...], Role.SELECTION] = ()
     """Keep only matching rows, as in: phototype=I,II label!=df"""
-    limit: int | None = Field(default=None, ge=1)
+    limit: Annotated[int | None, Role.SELECTION] = Field(default=None, ge=1)
     """Use a seeded sample of this many images, with every class in it."""
-    sample: Literal["proportional", "equal", "malignancy"] = "proportional"
+    sample: Annotated[Literal["proportional", "equal", "malignancy"], Role.SELECTION] = "proportional"
     """How --limit shares the images out: as the data does, equally by label, or half malignant and half not."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seed of every random choice."""

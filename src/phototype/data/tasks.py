@@ -5,8 +5,16 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from phototype.data.labels import BINARY_CLASSES, is_malignant, positive_of_two
-from phototype.errors import PhototypeError, nearest_name, some_of
+from phototype.data.labels import (
+    BINARY_CLASSES,
+    find_labels,
+    is_indeterminate,
+    is_malignant,
+    label_key,
+    label_keys,
+    positive_of_two,
+)
+from phototype.errors import PhototypeError, some_of
 from phototype.progress import log
 
 
@@ -30,11 +38,12 @@ class Task:
                 "Give class folders, or a manifest with a 'label' column."
             )
         if positive:
-            positive = find_label(positive, labels)
+            (positive,) = find_labels([positive], labels)
             rest = next(label for label in labels if label != positive) if len(labels) == 2 else f"not_{positive}"
             return cls((rest, positive), {}, positive, one_vs_rest=len(labels) > 2)
-        flags = is_malignant(table, [find_label(name, labels) for name in malignant])
-        commonest = pd.crosstab(table["label"], flags).idxmax(axis=1)[labels]
+        settled = table[(table["label"] != "") & (bool(malignant) | ~is_indeterminate(table))]
+        flags = is_malignant(settled, find_labels(malignant, labels))
+        commonest = pd.crosstab(settled["label"], flags).idxmax(axis=1)
         if set(commonest) == {"true", "false"}:
             classes = BINARY_CLASSES if binary else tuple(labels)
             return cls(classes, {label: flag == "true" for label, flag in commonest.items()}, "malignant")
@@ -53,15 +62,15 @@ class Task:
 
     def relabel(self, table: pd.DataFrame) -> pd.DataFrame:
         """Give `label` in terms of the classes, keeping `original_label`, and fill `malignant` if it applies."""
-        labels = table["label"]
+        labels, keys = table["label"], label_keys(table["label"])
         if self.malignant:
             # The model's own mapping decides the labels that it saw; the data set's decides the rest.
-            seen = {label.lower(): str(flag).lower() for label, flag in self.malignant.items()}
-            table = table.assign(malignant=labels.str.lower().map(seen).fillna(is_malignant(table)).astype("str"))
+            seen = {label_key(label): str(flag).lower() for label, flag in self.malignant.items()}
+            table = table.assign(malignant=keys.map(seen).fillna(is_malignant(table)).astype("str"))
         if self.malignant and self.classes == BINARY_CLASSES:
             mapped = table["malignant"].map({"false": "benign", "true": "malignant", "": ""})
         else:
-            mapped = labels.str.lower().map({name.lower(): name for name in self.classes})
+            mapped = keys.map({label_key(name): name for name in self.classes})
             mapped = mapped.fillna(labels.mask((labels != "") & self.one_vs_rest, self.classes[0]))
         if (mapped == labels).all():
             return table
@@ -78,11 +87,8 @@ class Task:
         labelled = table["label"] != ""
         if not labelled.all():
             log.warning(f"Leaving out {(~labelled).sum():,} images that have no label.")
-        return self.relabel(table[labelled])
-
-
-def find_label(name: str, labels: Sequence[str]) -> str:
-    for label in labels:
-        if label.casefold() == name.casefold():
-            return label
-    raise PhototypeError(f"No image has the label '{name}'. {nearest_name(name, labels)}")
+        table = self.relabel(table[labelled])
+        if (unsettled := table["label"] == "").any():
+            names = some_of(table.loc[unsettled, "original_label"].unique(), 3)
+            log.warning(f"Leaving out {unsettled.sum():,} images that are neither benign nor malignant ({names}).")
+        return table[~unsettled]

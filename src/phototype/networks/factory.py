@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from phototype.errors import PhototypeError, nearest_name
 from phototype.networks.lenet import LeNet5
 from phototype.networks.vgg import IMAGENET_MEAN, IMAGENET_STD
-from phototype.networks.weights import download_failed, hub_weights, read_weights
+from phototype.networks.weights import download_failed, hub_weights, misfits, read_weights
 
 _ALIASES = {
     "b0": "efficientnet_b0.ra_in1k",
@@ -98,20 +98,16 @@ class Classifier(nn.Module):
         """With no `weights` the network is random, for training from scratch or for loading a bundle into."""
         super().__init__()
         self.constancy = architecture.constancy
-        try:
-            self.network = _build(architecture, classes, weights, dropout)
-        except (RuntimeError, KeyError) as error:
-            if weights is None:
-                raise
-            raise PhototypeError(f"--weights {weights} does not fit {architecture.name}. Check --model.") from error
+        self.network = _build(architecture, classes, dropout)
+        if weights:
+            self.network = _pretrained(self.network, architecture, classes, dropout, weights)
         self.register_buffer("mean", torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
         self.to(memory_format=torch.channels_last)
 
     def head(self) -> nn.Module:
         """The last layer, which is new."""
-        network: Any = self.network
-        return network.get_classifier() if hasattr(network, "get_classifier") else list(network.modules())[-1]
+        return _head(self.network)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.constancy:
@@ -126,27 +122,52 @@ def as_batch(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def _build(architecture: Architecture, classes: int, weights: Path | None, dropout: float) -> nn.Module:
-    state = read_weights(weights) if weights else None
-    network: Any
+def _head(network: Any) -> nn.Module:
+    return network.get_classifier() if hasattr(network, "get_classifier") else list(network.modules())[-1]
+
+
+def _build(
+    architecture: Architecture, classes: int, dropout: float, state: dict[str, Tensor] | None = None
+) -> nn.Module:
+    """A random network, or one that timm has adapted `state` to."""
     if architecture.name == "lenet5":
-        network = LeNet5(classes, dropout)
-        if state:
-            network.load_state_dict(state)
-        return network
+        return LeNet5(classes, dropout)
     if architecture.name == "alexnet":
-        network = torchvision.models.alexnet(dropout=dropout)
-        if state:
-            network.load_state_dict(state)
-        head = network.classifier[-1] = nn.Linear(4096, classes)
+        return torchvision.models.alexnet(num_classes=classes, dropout=dropout)
+    config = timm.get_pretrained_cfg(architecture.name)
+    options: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
+    if state:
+        # Told of another number of classes, timm would pass over any tensor that is missing or has another name.
+        options["pretrained_cfg_overlay"] = {"state_dict": state, "num_classes": classes, "label_offset": 0}
+    return timm.create_model(architecture.name, bool(state), num_classes=classes, drop_rate=dropout, **options)
+
+
+def _pretrained(
+    network: nn.Module, architecture: Architecture, classes: int, dropout: float, weights: Path
+) -> nn.Module:
+    """The network with every tensor but its last layer's from the file."""
+    own, config = (
+        network.state_dict(),
+        timm.get_pretrained_cfg(architecture.name) if timm.is_model(architecture.name) else None,
+    )
+    heads = (
+        config.classifier if config else [name for name, module in network.named_modules() if module is _head(network)]
+    )
+    new = tuple(f"{name}." for name in ([heads] if isinstance(heads, str) else heads or ()))
+    state = {name: value for name, value in read_weights(weights, own).items() if not name.startswith(new)}
+    state |= {name: value for name, value in own.items() if name.startswith(new)}
+    if not (problems := misfits(state, own)):
+        network.load_state_dict(state)
     else:
-        config = timm.get_pretrained_cfg(architecture.name)
-        options: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
-        if state:
-            options["pretrained_cfg_overlay"] = {"state_dict": state}
-        network = timm.create_model(architecture.name, bool(state), num_classes=classes, drop_rate=dropout, **options)
-        head = network.get_classifier()
-    if state and isinstance(head, nn.Linear):
+        refusal = PhototypeError(f"--weights {weights} does not fit {architecture.name}: {problems}. Check --model.")
+        if not (config and state):
+            raise refusal
+        try:
+            # timm resizes a transformer's positions to the input, and knows the layouts of the networks' authors.
+            network = _build(architecture, classes, dropout, state)
+        except (RuntimeError, KeyError, IndexError, ValueError, AssertionError) as error:
+            raise refusal from error
+    if isinstance(head := _head(network), nn.Linear) and architecture.name != "lenet5":
         # timm scales a new head by the number of classes, so with few the first steps wreck the features.
         nn.init.normal_(head.weight, std=1e-3)
     return network

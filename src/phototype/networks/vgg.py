@@ -43,9 +43,10 @@ class VggFeatures(nn.Module):
 
     @classmethod
     def pretrained(cls, backbone: str, weights: Path) -> "VggFeatures":
-        network, state = cls(backbone), read_weights(weights, "features.")
+        network = cls(backbone)
+        state = read_weights(weights, network.state_dict())
         try:
-            network.features.load_state_dict({name: state[name] for name in network.features.state_dict()})
+            network.load_state_dict({name: state[name] for name in network.state_dict()})
         except (KeyError, RuntimeError):
             raise PhototypeError(
                 f"--weights {weights} does not hold torchvision's or timm's {backbone}. Check --backbone."

@@ -1,13 +1,16 @@
 """Finding and reading pretrained weights. Nothing here falls back to random ones."""
 
 import pickle
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor
 
-from phototype.errors import PhototypeError
+from phototype.errors import PhototypeError, some_of
 
 
 def hub_weights(repository: str) -> Path:
@@ -29,16 +32,48 @@ def download_failed(name: str, error: Exception) -> PhototypeError:
     )
 
 
-def read_weights(path: Path, prefix: str = "") -> dict[str, Tensor]:
-    """The tensors whose names start with `prefix`, from safetensors or a PyTorch state dict."""
+def read_weights(path: Path, names: Collection[str]) -> dict[str, Tensor]:
+    """A file's tensors for the network whose own are called `names`, from safetensors or a PyTorch checkpoint.
+
+    Wrappers are taken off: a key such as `state_dict`, and a prefix such as `module.` before every name.
+    """
     try:
-        if path.suffix in (".pt", ".pth", ".bin"):
-            state = torch.load(path, map_location="cpu", weights_only=True)
-            return {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
-        with safetensors.safe_open(path, "pt") as file:
-            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+        if path.suffix.lower() in (".pt", ".pth", ".bin", ".ckpt", ".tar"):
+            state = dict(_tensors_in(torch.load(path, map_location="cpu", weights_only=True)))
+        else:
+            state = safetensors.torch.load_file(path)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
         raise PhototypeError(
             f"--weights {path} can't be read ({type(error).__name__}). Give a .safetensors file or a .pth state dict."
         ) from error
+    wanted = set(names)
+    fits = Counter(
+        key[:start]
+        for key in state
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
+        if key[start:] in wanted
+    )
+    best = [prefix for prefix, count in fits.items() if count == max(fits.values())] or [""]
+    if len(best) > 1 and 2 * fits[best[0]] > len(wanted):
+        raise PhototypeError(
+            f"--weights {path} holds several copies of the network ({some_of(best)}). Save the one that you mean alone."
+        )
+    return {key.removeprefix(best[0]): value for key, value in state.items() if key.startswith(best[0])}
+
+
+def _tensors_in(content: object, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for key, value in content.items() if isinstance(content, Mapping) else ():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{key}", value
+        else:
+            yield from _tensors_in(value, f"{prefix}{key}.")
+
+
+def misfits(state: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str:
+    """What keeps `state` from loading whole into a network whose tensors are `own`, or "" if nothing does."""
+    problems = {
+        "it lacks": [name for name in own if name not in state and not name.endswith("num_batches_tracked")],
+        "the network has no": [name for name in state if name not in own],
+        "the shape differs for": [name for name in own if name in state and state[name].shape != own[name].shape],
+    }
+    return "; ".join(f"{problem} {some_of(names, 2)}" for problem, names in problems.items() if names)

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from phototype.progress import usable_cores
 
 Job = TypeVar("Job")
+Note = TypeVar("Note")
 
 _JOBS_AT_A_TIME = 16
 
@@ -20,16 +21,15 @@ def loader_workers(devices: int = 1) -> int:
 
 
 def prepare_in_processes(
-    prepare: Callable[[Job], Sequence[np.ndarray] | str], jobs: Sequence[Job]
-) -> Iterator[Sequence[np.ndarray] | str]:
-    """`map`, for a function that gives arrays of one shape, or why it can't. It needs a system that can fork."""
+    prepare: Callable[[Job], tuple[Sequence[np.ndarray], Note]], jobs: Sequence[Job]
+) -> Iterator[tuple[Sequence[np.ndarray], Note]]:
+    """`map`, for a function that gives arrays of one shape and a small note. It needs a system that can fork."""
 
-    def pack(chunk: list[Job]) -> tuple[torch.Tensor, list[int | str]]:
+    def pack(chunk: list[Job]) -> tuple[torch.Tensor, list[tuple[int, Note]]]:
         results = list(map(prepare, chunk))
-        arrays = [array for result in results if not isinstance(result, str) for array in result]
-        counts = [result if isinstance(result, str) else len(result) for result in results]
         # As one tensor, they come back through shared memory.
-        return torch.from_numpy(np.array(arrays)), counts
+        packed = torch.from_numpy(np.array([array for arrays, _ in results for array in arrays]))
+        return packed, [(len(arrays), note) for arrays, note in results]
 
     listed: Any = jobs
     loader = DataLoader(
@@ -41,6 +41,6 @@ def prepare_in_processes(
         multiprocessing_context="fork",
         generator=torch.Generator(),
     )
-    for packed, counts in loader:
+    for packed, notes in loader:
         arrays = iter(packed.numpy())
-        yield from (count if isinstance(count, str) else [next(arrays) for _ in range(count)] for count in counts)
+        yield from (([next(arrays) for _ in range(count)], note) for count, note in notes)

@@ -6,14 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from phototype.errors import PhototypeError
 from phototype.skin.colour import lab_to_linear
 from phototype.skin.phototypes import TARGETS, Lab
 from phototype.skin.pigment import shift_linear
 
+# How far past 0 and 1 a cubic resize may take an image.
+_OVERSHOOT = 0.15
+
 
 def srgb_to_linear(images: Tensor) -> Tensor:
     # exp and log are several times faster than pow on a CPU.
-    curve = (((images + 0.055) / 1.055).log() * 2.4).exp()
+    curve = (((images.clamp_min(0) + 0.055) / 1.055).log() * 2.4).exp()
     return torch.where(images <= 0.04045, images / 12.92, curve)
 
 
@@ -63,9 +67,39 @@ class ToneShift(nn.Module):
         return linear_to_srgb(shift_linear(srgb_to_linear(images), estimate_skin(images), target))
 
     def forward(self, images: Tensor, allowed: Tensor | None = None) -> Tensor:
-        """`allowed` (n booleans) marks the images that may be shifted."""
+        """`allowed` (n booleans) marks the images that may be shifted. A single image, or 8-bit ones, will do too."""
         if not self.training:
             return images
+        batch = as_unit_batch(images)
+        return like(images, self.augment(batch, allowed))
+
+    def augment(self, images: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """`forward` for a batch that is known to run from 0 to 1. It never waits for the GPU."""
         chance, tones = torch.rand(2, len(images), device=images.device)
         chosen = chance < self.p if allowed is None else (chance < self.p) & allowed
         return torch.where(chosen[:, None, None, None], self.shift(images, tones), images)
+
+
+def as_unit_batch(images: Tensor) -> Tensor:
+    """One image or a batch, 8-bit or from 0 to 1, as a batch from 0 to 1. Anything else is refused."""
+    if images.ndim not in (3, 4) or images.shape[-3] != 3:
+        raise PhototypeError(
+            f"The tone shift needs RGB images as 3 × h × w or n × 3 × h × w, and got {tuple(images.shape)}."
+        )
+    batch = images.reshape(-1, *images.shape[-3:])
+    if images.dtype == torch.uint8:
+        return batch / 255
+    # Reading the range back from a GPU can't be part of a compiled step or a CUDA graph.
+    if not (torch.compiler.is_compiling() or (images.is_cuda and torch.cuda.is_current_stream_capturing())):
+        least, most = torch.stack(torch.aminmax(images.detach())).tolist()
+        if not (images.is_floating_point() and least >= -_OVERSHOOT and most <= 1 + _OVERSHOOT):
+            raise PhototypeError(
+                f"The tone shift needs sRGB from 0 to 1, or 8-bit, and got {images.dtype} from {least:.3g} to "
+                f"{most:.3g}. Divide by 255, and put the shift before any normalisation."
+            )
+    return batch.float()
+
+
+def like(images: Tensor, batch: Tensor) -> Tensor:
+    """Undo `as_unit_batch`."""
+    return (batch.mul(255).round() if images.dtype == torch.uint8 else batch).to(images.dtype).reshape(images.shape)

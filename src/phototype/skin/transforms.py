@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from albumentations import ImageOnlyTransform
 
-from phototype.skin.tone_shift import ToneShift
+from phototype.skin.tone_shift import ToneShift, as_unit_batch, like
 
 
 class RandomPhototype(ImageOnlyTransform):
@@ -20,7 +20,6 @@ class RandomPhototype(ImageOnlyTransform):
         return {"tone": self.py_random.random()}
 
     def apply(self, img: np.ndarray, *args: Any, **params: Any) -> np.ndarray:
-        scale = 255 if img.dtype == np.uint8 else 1
-        image = torch.from_numpy(img.astype(np.float32) / scale).permute(2, 0, 1)
-        shifted = self._tone_shift.shift(image[None], torch.tensor([params["tone"]]))[0].permute(1, 2, 0).numpy()
-        return np.rint(shifted * 255).astype(np.uint8) if scale == 255 else shifted.clip(0, 1).astype(img.dtype)
+        image = torch.from_numpy(np.moveaxis(img, -1, 0).copy())
+        shifted = self._tone_shift.shift(as_unit_batch(image), torch.tensor([params["tone"]]))
+        return like(image, shifted.clamp(0, 1)).permute(1, 2, 0).contiguous().numpy()

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import distance
 
-from phototype.data.groups import among
 from phototype.data.loading import Data, load_data
 from phototype.data.manifest import is_variant, without_failed_variants
+from phototype.data.seen import record_of, were_seen
 from phototype.errors import PhototypeError
 from phototype.images import read_image, to_square
 from phototype.networks.devices import pick_device
@@ -29,10 +29,11 @@ def realism(variants: Data, real: Data, settings: RealismSettings | None = None)
     reference, and light skin with the same mix of diagnoses; `low` and `high` span 95% of the draws.
     """
     settings = settings or RealismSettings()
-    table, dark = without_failed_variants(load_data(variants)), load_data(real, settings.real_where)
+    table, dark = without_failed_variants(load_data(variants)), load_data(real, settings.real_where, settings)
     restyled = table[is_variant(table) & table["phototype"].isin(choose_tones(settings.phototypes, PHOTOTYPES))]
     restyled = restyled.sample(frac=1, random_state=settings.seed).drop_duplicates("source_image")
-    dark = dark[~is_variant(dark) & ~among(dark["group"], restyled["group"])].sample(frac=1, random_state=settings.seed)
+    dark = dark[~is_variant(dark)]
+    dark = dark[~were_seen(dark, record_of(restyled), same_patients=True)].sample(frac=1, random_state=settings.seed)
     if dark["label"].isin(restyled["label"]).any():
         dark, restyled = dark[dark["label"].isin(restyled["label"])], restyled[restyled["label"].isin(dark["label"])]
     dark, restyled = dark.drop_duplicates("group").head(settings.limit), restyled.head(settings.limit)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from phototype.audit import AuditSettings, audit, compare, plots
-from phototype.audit.reporting import FORMAT
+from phototype.audit.report import FORMAT, Report
 from phototype.data.manifest import stack
 from phototype.files import write_json
 from phototype.pages import write_page
@@ -39,14 +39,13 @@ def write_results(predictions: dict[str, dict[str, list[Path]]], settings: Study
     return report
 
 
-def _by_group(report: dict[str, Any]) -> dict[str, Any]:
+def _by_group(report: Report) -> dict[str, Any]:
     """The figures of all photographs, then of each group that has any, under names that say what they are."""
-    several = len({section["modality"] for section in report["sections"]} | set(report["overall"])) > 1
-    groups = {f"all {modality}" if several else "all": figures for modality, figures in report["overall"].items()}
-    for section in report["sections"]:
-        kind = {"recorded": ", ".join(report["by"]), "estimated": "estimated", "synthetic": "restyled to"}[
-            section["evidence"]
-        ]
-        suffix = f", {section['modality']}" if several else ""
-        groups |= {f"{kind} {name}{suffix}": figures for name, figures in section["groups"].items() if figures["n"]}
+    several = len({section.modality for section in report.sections} | set(report.overall)) > 1
+    groups = {f"all {modality}" if several else "all": figures for modality, figures in report.overall.items()}
+    for section in report.sections:
+        suffix = f", {section.modality}" if several else ""
+        groups |= {
+            f"{section.kind} {name}{suffix}": figures for name, figures in section.groups.items() if figures["n"]
+        }
     return groups

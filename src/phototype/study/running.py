@@ -9,24 +9,36 @@ from typing import Any
 
 import pandas as pd
 
+from phototype.data import format1_splits
 from phototype.data.loading import load_data, load_split_data, select
 from phototype.data.manifest import is_variant, read_manifest, stack, write_manifest
+from phototype.data.settings import ColumnSettings
 from phototype.data.splits import sample_images
 from phototype.errors import PhototypeError, some_of
 from phototype.files import PathLike, write_json
+from phototype.outputs import CACHE, STUDY, claim_folder
 from phototype.progress import log
-from phototype.settings import refuse_other_settings
+from phototype.ranks import Rank
+from phototype.settings import Role, refuse_other_settings
 from phototype.study.results import write_results
 from phototype.study.settings import StudySettings, TestSetSettings
-from phototype.stylize import stylize
+from phototype.stylize import StylizeSettings, stylize
 from phototype.train import TrainSettings
+from phototype.train.resuming import SPLIT_FORMAT, content_digest, has_format1_split
 from phototype.workflows import load_model, train
 from phototype.workflows.prediction import predict_table
 
 
 def study(settings: StudySettings, out: PathLike, data_root: PathLike = ".") -> dict[str, Any]:
     """Run a study whose paths start at `data_root`. The result is `out/report.json`."""
-    runner = _Runner(settings, Path(out), Path(data_root))
+    if Rank.from_environment().count > 1:
+        raise PhototypeError("A study starts its own processes. Run it without torchrun or srun, and set 'devices'.")
+    with claim_folder(out, STUDY) as folder:
+        return _study(settings, folder, Path(data_root))
+
+
+def _study(settings: StudySettings, out: Path, data_root: Path) -> dict[str, Any]:
+    runner = _Runner(settings, out, data_root)
     # Name of a reading → test → a table for each seed.
     predictions: dict[str, dict[str, list[Path]]] = {}
     # Seeds go outermost, so that a study cut short has every arm on some seeds.
@@ -37,19 +49,24 @@ def study(settings: StudySettings, out: PathLike, data_root: PathLike = ".") -> 
                 for test, path in tables.items():
                     reading.setdefault(test, []).append(path)
     shutil.rmtree(runner.cache, ignore_errors=True)
-    settings.save(Path(out))
-    return write_results(predictions, settings, Path(out))
+    settings.save(out)
+    return write_results(predictions, settings, out)
 
 
 class _Runner:
     def __init__(self, settings: StudySettings, out: Path, root: Path) -> None:
-        self._settings, self._out, self._root, self.cache = settings, out, root, out / ".cache"
-        self._table = load_split_data([root / path for path in settings.data], settings.shared())
+        self._settings, self._out, self._root, self.cache = settings, out, root, out / CACHE
+        data, shared = [root / path for path in settings.data], settings.shared()
+        self._format1 = has_format1_split(out.glob("runs/*/*/arm.json"))
+        if self._format1:
+            self._table = format1_splits.load_split_data(data, shared)
+        else:
+            self._table = load_split_data(data, shared, resplit=bool(shared.folds))
         self._tests = {name: self._test_images(test) for name, test in settings.tests.items()}
 
     def _test_images(self, test: TestSetSettings) -> pd.DataFrame:
         if test.data:
-            return sample_images(load_data(self._root / test.data, test.where), test)
+            return sample_images(load_data(self._root / test.data, test.where, test), test)
         own = self._table if self._settings.shared().folds else self._table[self._table["split"] == test.split]
         if own.empty:
             raise PhototypeError(f"The study has no images in its {test.split} split. Give the test some data.")
@@ -61,17 +78,18 @@ class _Runner:
         if training.weights:
             training = training.replace(weights=self._root / training.weights)
         stylizing = self._settings.stylizing(arm)
-        identity = training.model_dump(mode="json", exclude_defaults=True, exclude={"device", "workers", "cache"})
-        identity |= {"stylize": stylizing and _digest(stylizing.plain()), "images": _images_digest(self._table)}
+        free = training.marked(Role.MACHINE)
+        identity = training.model_dump(mode="json", exclude_defaults=True, exclude=free)
+        identity |= {"stylize": stylizing and _stylize_digest(stylizing), "images": self._images_digest(self._table)}
         if (saved := folder / "arm.json").exists():
             before = json.loads(saved.read_text("utf-8"))
-            refuse_other_settings(folder, before, dict.fromkeys(before) | identity)
-        write_json(saved, identity)
+            refuse_other_settings(folder, before, dict.fromkeys(before.keys() - free - {"split_format"}) | identity)
+        write_json(saved, identity | {"split_format": 1 if self._format1 else SPLIT_FORMAT})
 
         for epochs in sorted(self._settings.read_at) or [training.epochs]:
             # Named by their images, so that a changed test is run again and not taken for done.
             tables = {
-                name: folder / "tests" / f"{name}-{epochs}-{_digest([_images_digest(images), test.tones()])}.csv"
+                name: folder / "tests" / f"{name}-{epochs}-{_digest([self._images_digest(images), test.tones()])}.csv"
                 for (name, images), test in zip(self._tests.items(), self._settings.tests.values(), strict=True)
             }
             if missing := [name for name, path in tables.items() if not path.exists()]:
@@ -97,7 +115,7 @@ class _Runner:
     def _with_variants(self, table: pd.DataFrame, arm: str) -> pd.DataFrame:
         if (stylizing := self._settings.stylizing(arm)) is None:
             return table
-        folder = self._out / "variants" / _digest(stylizing.plain())
+        folder = self._out / "variants" / _stylize_digest(stylizing)
         paths = {name: self._root / path for name in ("references", "weights") if (path := getattr(stylizing, name))}
         made = stylize(table, folder, stylizing.replace(**paths)).manifest
         assert made is not None
@@ -108,15 +126,26 @@ class _Runner:
         if across_folds:
             pooled = read_manifest(folder / "predictions.csv")
             return pooled[pooled["image"].isin(images["image"]) | pooled["source_image"].isin(images["image"])]
-        predicted = predict_table(load_model(folder, test.device), images, restyle=test.tones())
+        predicted = predict_table(
+            load_model(folder, test.device),
+            images,
+            restyle=test.tones(),
+            same_patients=test.same_patients or not test.data,
+        )
         if predicted.errors:
             raise PhototypeError(f"The test '{name}' has unusable images: {some_of(predicted.errors, 3)}.")
         return predicted.table
+
+    def _images_digest(self, table: pd.DataFrame) -> str:
+        if self._format1:
+            return _digest(sorted(table["image"].str.rpartition("/")[2] + table["label"] + table["split"]))
+        return content_digest(table)
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def _images_digest(table: pd.DataFrame) -> str:
-    return _digest(sorted(table["image"].str.rpartition("/")[2] + table["label"] + table["split"]))
+def _stylize_digest(settings: StylizeSettings) -> str:
+    """An arm restyles images that have been read already, so the names of columns are no part of it."""
+    return _digest({name: value for name, value in settings.plain().items() if name not in ColumnSettings.model_fields})

@@ -3,8 +3,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from phototype.data.settings import ColumnSettings
 from phototype.errors import nearest_name
-from phototype.settings import Settings
+from phototype.settings import Role, Settings
 from phototype.stylize.settings import StylizeSettings
 from phototype.train.settings import TrainSettings
 from phototype.workflows.settings import PredictSettings
@@ -61,7 +62,8 @@ class StudySettings(Settings):
     def training(self, arm: str, seed: int) -> TrainSettings:
         """For images that are already chosen and split, so a seed changes the training and not the test."""
         own = {name: value for name, value in (self.arms[arm] or {}).items() if name != "stylize"}
-        return self.shared().replace(where=(), limit=None).replace(**own).replace(seed=seed)
+        shared = self.shared()
+        return shared.without(Role.SELECTION).replace(sample=shared.sample).replace(**own).replace(seed=seed)
 
     def stylizing(self, arm: str) -> StylizeSettings | None:
         values = (self.arms[arm] or {}).get("stylize")
@@ -72,7 +74,7 @@ class StudySettings(Settings):
         return StylizeSettings.load(values.get("config"), **{name: values[name] for name in values if name != "config"})
 
 
-class RealismSettings(Settings):
+class RealismSettings(ColumnSettings):
     real_where: tuple[str, ...] = ()
     """Which rows of the real data are dark skin, as in: phototype=V,VI"""
     phototypes: tuple[str, ...] = ("V", "VI")

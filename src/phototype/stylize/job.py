@@ -9,35 +9,22 @@ from typing import Any
 
 import pandas as pd
 
-from phototype.data.groups import join_near_duplicates
-from phototype.data.loading import Data, find_unreadable, load_data
-from phototype.data.manifest import SCORE_COLUMNS, is_variant, read_manifest, stack, write_manifest
-from phototype.data.splits import assign_splits, sample_images
+from phototype.data.loading import Data, find_unreadable, load_data_sets, split_by
+from phototype.data.manifest import SCORE_COLUMNS, is_variant, read_manifest, stack
+from phototype.data.splits import sample_images
 from phototype.errors import PhototypeError
-from phototype.files import PathLike, fingerprint, sha256
+from phototype.files import PathLike, fingerprint, relative_to, sha256
 from phototype.images import find_images
 from phototype.memory import keep_freed_memory
+from phototype.outputs import VARIANTS, claim_folder, kind_of
 from phototype.progress import log, progress_bar
 from phototype.ranks import Rank
+from phototype.stylize.edits import write_keeping_edits
 from phototype.stylize.journal import Journal
 from phototype.stylize.pipeline import Pipeline, Task
 from phototype.stylize.references import find_references, keep_references_in_training
 from phototype.stylize.report import write_data_card, write_report
 from phototype.stylize.settings import StylizeSettings
-
-# Settings that a rerun may change: they choose what to make or how fast, or are tracked by their files' hashes.
-_FREE = {
-    "phototypes",
-    "where",
-    "limit",
-    "sample",
-    "batch_size",
-    "device",
-    "precision",
-    "compile",
-    "weights",
-    "references",
-}
 
 
 @dataclass(frozen=True)
@@ -53,7 +40,16 @@ class StylizeResult:
 
 def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) -> StylizeResult:
     """Restyle DATA into `out`. A rerun makes only what is missing."""
-    settings, out, rank = settings or StylizeSettings(), Path(out).resolve(), Rank.from_environment()
+    rank = Rank.from_environment()
+    with claim_folder(Path(out).resolve(), VARIANTS, rank=rank.index) as folder:
+        if kind_of(folder) is not VARIANTS and find_images(folder):
+            raise PhototypeError(
+                f"{out} holds images, which a manifest of variants there would hide. Choose another --out."
+            )
+        return _stylize(data, folder, settings or StylizeSettings(), rank)
+
+
+def _stylize(data: Data, out: Path, settings: StylizeSettings, rank: Rank) -> StylizeResult:
     tones = tuple(settings.tones())
     uses_gatys = settings.method == "gatys"
     if not uses_gatys and (settings.references or settings.recipe == "paper"):
@@ -62,7 +58,8 @@ def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) 
     photographs = sorted({path for paths in references.values() for path in paths})
     if problems := find_unreadable([str(path) for path in photographs]):
         raise PhototypeError(f"A reference is unusable: {next(iter(problems.values()))}.")
-    sources = _split_sources(data, out, settings, photographs)
+    before = read_manifest(out / "manifest.csv") if (out / "manifest.csv").exists() else None
+    sources = _split_sources(data, out, before, settings, photographs)
     weights = None
     if uses_gatys:
         # Imported only here, so that the pigment method starts without torch.
@@ -70,52 +67,54 @@ def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) 
         from phototype.stylize.styles import Styles
 
         weights = vgg_weights(settings.backbone, settings.weights)
-    recipe = {name: value for name, value in settings.plain().items() if name not in _FREE}
-    recipe |= {
+    recipe = settings.fixed() | {
         "weights_sha256": weights and sha256(weights),
         "references_sha256": _folder_hash(settings.references),
     }
 
     journal = Journal(out, rank)
-    with journal.open(recipe):
-        plan = _plan(sources, out, settings, tones)
-        chosen = sample_images(sources, settings).index
-        tasks = _still_to_do([plan[row] for row in chosen[rank.index :: rank.count]], journal)
-        unreadable = find_unreadable([path for task in tasks for path in (task.image, task.mask) if path])
-        for problem in unreadable.values():
-            log.warning(f"Skipping: {problem}.")
-        tasks = [task for task in tasks if task.image not in unreadable and task.mask not in unreadable]
+    journal.open(recipe)
+    plan = _plan(sources, out, settings, tones)
+    chosen = sample_images(sources, settings, first=() if before is None else before["image"]).index
+    tasks = _still_to_do([plan[row] for row in chosen[rank.index :: rank.count]], journal)
+    unreadable = find_unreadable([path for task in tasks for path in (task.image, task.mask) if path])
+    for problem in unreadable.values():
+        log.warning(f"Skipping: {problem}.")
+    tasks = [task for task in tasks if task.image not in unreadable and task.mask not in unreadable]
 
-        total = sum(len(task.tones) for task in tasks)
-        styles = Styles.load(weights, settings, references, total) if weights and total else None
-        pipeline = Pipeline(out, settings, styles, journal.add)
-        made = _run(pipeline, tasks, total, journal)
-        errors = journal.finish([*unreadable.values(), *pipeline.errors])
-        if errors is None:
-            return StylizeResult(out, made, None, [])
+    total = sum(len(task.tones) for task in tasks)
+    styles = Styles.load(weights, settings, references, total) if weights and total else None
+    pipeline = Pipeline(out, settings, styles, journal.add)
+    made = _run(pipeline, tasks, total, journal)
+    errors = journal.finish([*unreadable.values(), *pipeline.errors])
+    if errors is None:
+        return StylizeResult(out, made, None, [])
 
-        manifest = _manifest(sources, plan, journal, settings.method)
-        write_manifest(manifest, out / "manifest.csv")
-        settings.save(out)
-        card = write_data_card(manifest, out, settings, recipe, photographs)
-        write_report(manifest, out, card, errors)
+    manifest = write_keeping_edits(_manifest(sources, plan, journal, settings.method), out, journal.as_written)
+    settings.save(out)
+    card = write_data_card(manifest, out, settings, recipe, photographs)
+    write_report(manifest, out, card, errors)
     return StylizeResult(out, made, manifest, errors)
 
 
-def _split_sources(data: Data, out: Path, settings: StylizeSettings, references: list[Path]) -> pd.DataFrame:
-    table = load_data(data, settings.where)
-    table = table[~is_variant(table)].reset_index(drop=True)
+def _split_sources(
+    data: Data, out: Path, before: pd.DataFrame | None, settings: StylizeSettings, references: list[Path]
+) -> pd.DataFrame:
+    """DATA's photographs, split as any other command would split them. Those that `before` lists keep their sides."""
+    table, data_sets = load_data_sets(data, settings.where, settings)
+    originals = ~is_variant(table)
+    table, data_sets = (part[originals].reset_index(drop=True) for part in (table, data_sets))
     if table.empty:
         raise PhototypeError("The data holds only variants. Give the original images.")
-    if (out / ".journal").is_dir() and (out / "manifest.csv").exists():
-        before = read_manifest(out / "manifest.csv")
+    earlier = table["split"]
+    if before is not None:
         if len(before) and not before["image"].isin(table["image"]).any():
             raise PhototypeError(f"{out} holds variants of other images. Choose another --out.")
-        # Images added since the last run must not move the others to another side.
-        sides = table["image"].map(before.set_index("image")["split"]).fillna("")
-        table = join_near_duplicates(table).assign(split=table["split"].mask(table["split"] == "", sides))
-    table = keep_references_in_training(table, references)
-    return assign_splits(table, val_share=settings.val_share, test_share=settings.test_share, seed=settings.seed)
+        sides = before.drop_duplicates("image").set_index("image")["split"]
+        earlier = earlier.mask(earlier == "", table["image"].map(sides).fillna(""))
+    return split_by(
+        settings, table, data_sets, keep_references_in_training(table.assign(split=earlier), references)["split"]
+    )
 
 
 def _folder_hash(folder: Path | None) -> str | None:
@@ -131,7 +130,7 @@ def _plan(sources: pd.DataFrame, out: Path, settings: StylizeSettings, tones: tu
     for image, mask, split in sources[["image", "mask", "split"]].itertuples(index=False):
         # Texture that stops at an expert's mask draws its outline, which a model under test must not be given.
         use_mask = settings.masks == "all" or (settings.masks == "train" and split != "test")
-        place = hashlib.blake2b(os.fsencode(os.path.relpath(image, out)), digest_size=5).hexdigest()
+        place = hashlib.blake2b(os.fsencode(relative_to(image, out)), digest_size=5).hexdigest()
         stamp = f"{fingerprint(image)} {mask and fingerprint(mask)} {use_mask}"
         tasks.append(Task(image, mask, use_mask, f"{Path(image).stem[:60].lstrip('.')}-{place}", stamp, tones))
     return tasks

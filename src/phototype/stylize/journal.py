@@ -4,13 +4,12 @@ import json
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from phototype.errors import PhototypeError
 from phototype.files import write_json
 from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
@@ -23,28 +22,18 @@ class Journal:
         self._log = self._folder / f"{rank.index}-{secrets.token_hex(4)}.jsonl"
         self._writing = threading.Lock()
         self.added = 0
+        self.as_written = self._folder / "as-written.csv"
+        """The manifest as the last run made it, before any edit."""
 
-    @contextmanager
-    def open(self, recipe: dict[str, Any]) -> Iterator[None]:
-        """Claim this rank's place in the folder. `recipe` is all that decides a variant's pixels."""
-        if not self._folder.is_dir() and any((self.out / name).exists() for name in ("manifest.csv", "settings.yaml")):
-            raise PhototypeError(f"{self.out} holds files that stylize would overwrite. Choose another --out.")
+    def open(self, recipe: dict[str, Any]) -> None:
+        """Begin this rank's work in a folder that it has claimed. `recipe` is all that decides a variant's pixels."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        place = filelock.FileLock(self._folder / f"rank-{self._rank.index}.lock")
-        try:
-            place.acquire(timeout=0)
-        except filelock.Timeout:
-            raise PhototypeError(f"Another stylize job is writing to {self.out}. Wait for it.") from None
-        try:
-            with self._shared():
-                saved = self._folder / "recipe.json"
-                if saved.exists() and any(self._folder.glob("*.jsonl")):
-                    refuse_other_settings(self.out, json.loads(saved.read_text("utf-8")), recipe)
-                write_json(saved, recipe)
-                self._marker(self._rank.index).unlink(missing_ok=True)
-            yield
-        finally:
-            place.release()
+        with self._shared():
+            saved = self._folder / "recipe.json"
+            if saved.exists() and any(self._folder.glob("*.jsonl")):
+                refuse_other_settings(self.out, json.loads(saved.read_text("utf-8")), recipe)
+            write_json(saved, recipe)
+            self._marker(self._rank.index).unlink(missing_ok=True)
 
     def add(self, record: dict[str, Any]) -> None:
         """Record a variant, once its file is in place."""

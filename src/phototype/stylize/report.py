@@ -23,10 +23,14 @@ _WORST, _TYPICAL = 12, 28
 def scored_variants(manifest: pd.DataFrame) -> pd.DataFrame:
     """The variants, with their scores as numbers and `failed` as a boolean."""
     columns = manifest.columns.intersection([*SCORE_COLUMNS, "style_loss_ratio"])
-    variants = manifest.loc[is_variant(manifest), ["image", "source_image", "label", "phototype", "reason", *columns]]
+    variants = manifest.loc[
+        is_variant(manifest), ["image", "source_image", "label", "phototype", "passed", "reason", *columns]
+    ]
+    failed = variants["passed"] == "false"
     return variants.assign(
         **{column: numbers(variants[column]) for column in columns},
-        failed=variants["reason"] != "",
+        failed=failed,
+        reason=variants["reason"].mask(failed & (variants["reason"] == ""), "rejected in the manifest"),
         label=variants["label"].replace("", "unlabelled"),
     )
 

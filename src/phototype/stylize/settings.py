@@ -1,19 +1,20 @@
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from phototype.data.settings import DataSettings
 from phototype.errors import PhototypeError
+from phototype.settings import Role
 from phototype.skin.phototypes import TARGETS, Lab, choose_tones
 
 
 class StylizeSettings(DataSettings):
-    phototypes: tuple[str, ...] = ()
+    phototypes: Annotated[tuple[str, ...], Role.EXTENT] = ()
     """The tones to make (default: all six, or all of `targets`)."""
     method: Literal["gatys", "pigment"] = "gatys"
     """pigment changes the tone alone; gatys then adds skin texture."""
-    references: Path | None = None
+    references: Annotated[Path | None, Role.FILE] = None
     """Photographs of healthy skin to take texture from: one folder, or a subfolder for each phototype."""
     targets: dict[str, Lab] | None = None
     """Your own tones as name: [L*, a*, b*], in place of the six."""
@@ -21,7 +22,7 @@ class StylizeSettings(DataSettings):
     """Whose variants are made with the data set's masks; train spares the test split. Scores always use them."""
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
     """The network whose features define style."""
-    weights: Path | None = None
+    weights: Annotated[Path | None, Role.FILE] = None
     """The backbone's weights, if not from the model hub."""
     size: int = Field(default=512, ge=64, le=2048)
     """Longer side at which Gatys works. Variants keep their source's size."""
@@ -41,14 +42,20 @@ class StylizeSettings(DataSettings):
     """blocks is the paper's SSIM over 8×8 blocks."""
     format: Literal["jpeg", "png"] = "jpeg"
     """File format of the variants."""
-    batch_size: int | None = Field(default=None, ge=1)
+    batch_size: Annotated[int | None, Role.MACHINE] = Field(default=None, ge=1)
     """Variants optimised together (default: what fits the memory)."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], Role.MACHINE] = "auto"
     """Where Gatys runs."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Annotated[Literal["auto", "bf16", "fp32"], Role.MACHINE] = "auto"
     """auto is bf16 where the hardware has it."""
-    compile: Literal["auto", "always", "never"] = "auto"
+    compile: Annotated[Literal["auto", "always", "never"], Role.MACHINE] = "auto"
     """auto compiles the step when a GPU job repays the warm-up. never also turns fused kernels and CUDA graphs off."""
+
+    @model_validator(mode="after")
+    def _gatys_does_something(self) -> Self:
+        if self.method == "gatys" and not self.beta:
+            raise ValueError("with --beta 0, Gatys changes nothing. Raise it, or use --method pigment")
+        return self
 
     def tones(self) -> dict[str, Lab]:
         """Name → colour of each tone to make."""

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+import pandas as pd
 
+from phototype.data.groups import content_hashes
 from phototype.errors import UnreadableImageError
-from phototype.files import fingerprint, write_file
+from phototype.files import write_file
 from phototype.images import read_image, to_square
 from phototype.networks.model import decode_side
 from phototype.progress import map_ahead, progress_bar
@@ -33,7 +35,7 @@ class ImageCache:
             slots = self._pixels.stat().st_size // (3 * self.side**2)
             saved = json.loads(index_file.read_text("utf-8")) if index_file.exists() else {}
             index = {path: entry for path, entry in saved.items() if entry[0] < slots}
-            stamps = {path: fingerprint(path) for path in paths}
+            stamps = dict(zip(paths, content_hashes(pd.Series(paths, dtype="str")), strict=True))
             stale = [path for path, stamp in stamps.items() if path not in index or index[path][1] != stamp]
             problems = {}
             # Only ever appended to, so a run that is reading it is not disturbed.

@@ -1,12 +1,11 @@
 """From a split table to a calibrated bundle."""
 
 import gc
-import hashlib
-import json
 import logging
-import os
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import lightning
@@ -14,41 +13,29 @@ import numpy as np
 import pandas as pd
 import torch
 
-from phototype.bundles import Bundle, refuse_other_run
+from phototype.bundles import Bundle
 from phototype.data.loading import find_unreadable
 from phototype.data.manifest import without_failed_variants
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError, require_extra, some_of
-from phototype.files import sha256, write_json
+from phototype.files import sha256
 from phototype.networks.devices import can_compile, pick_device, uses_bf16
 from phototype.networks.factory import Architecture, Classifier
 from phototype.networks.model import Inference
 from phototype.networks.speed import speed_up_cpu_training
 from phototype.progress import in_batches, log
 from phototype.ranks import Rank
-from phototype.settings import refuse_other_settings
 from phototype.train.cache import ImageCache
 from phototype.train.datasets import TrainingImages, validation_rows
 from phototype.train.loaders import Loaders
 from phototype.train.module import ClassifierTraining
+from phototype.train.processes import training_processes
+from phototype.train.resuming import begin_or_resume
 from phototype.train.sampling import EpochDraw
 from phototype.train.settings import TrainSettings
+from phototype.train.signals import StopRequest
 from phototype.train.tracking import AtomicCheckpoints, RunRecorder, WandbRecorder
 
-# Settings that a resumed run may change.
-_FREE = {
-    "epochs",
-    "patience",
-    "flips",
-    "cache",
-    "wandb",
-    "device",
-    "workers",
-    "precision",
-    "compile",
-    "skip_unreadable",
-    "weights",
-}
 # Training images are cached a little larger than the input, so that crops stay sharp.
 _CROP_ROOM = 1.25
 # Compiling takes a minute or two. Over CUDA graphs alone it saves a fifteenth of a millisecond an image on one
@@ -71,6 +58,8 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
         raise PhototypeError("--group-dro and --balance phototype need recorded phototypes, and the data has none.")
     gc.collect()  # A trainer refers to itself, so each earlier run of a study would stay in memory.
     device = pick_device(settings.device)
+    if device.type == "cuda" and settings.devices > torch.cuda.device_count():
+        raise PhototypeError(f"--devices is {settings.devices}, and PyTorch finds {torch.cuda.device_count()} GPUs.")
     torch.manual_seed(settings.seed)
     classifier = Classifier(architecture, len(task.classes), weights, settings.dropout)
     if device.type == "cpu":
@@ -83,21 +72,15 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
     draw = EpochDraw(train, train["target"].to_numpy(), settings.tone_share, settings.balance)
     seen = pd.concat(rows.values())
     weights_hash = sha256(weights) if weights else None
-    checkpoint = _claim_folder(out, settings, seen, weights_hash)
+    checkpoint = begin_or_resume(out, settings, seen, weights_hash)
 
     resolved = _resolve(settings, architecture, device, len(draw))
-    trainer = _trainer(out, checkpoint, resolved, device)
-    replays = device.type == "cuda" and trainer.world_size == 1 and settings.compile != "never"
+    replays = device.type == "cuda" and _processes(settings) == 1 and settings.compile != "never"
     module = ClassifierTraining(classifier, resolved, np.bincount(draw.targets), val, replays=replays)
     images = TrainingImages(train, caches["train"], architecture.size, resolved)
     data = Loaders(images, draw, val, caches["val"], resolved)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning|torch._inductor")
-        try:
-            trainer.fit(module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None)
-        except torch.OutOfMemoryError:
-            raise PhototypeError("The GPU ran out of memory. Lower --batch-size or --size.") from None
-    if not trainer.is_global_zero:
+    _run_trainer(module, data, out, checkpoint, device, partial(fit, table, task, out, settings, cache))
+    if Rank.from_environment().index:
         return None
 
     classifier.load_state_dict(module.best["weights"])
@@ -128,7 +111,8 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
 
 def _processes(settings: TrainSettings) -> int:
     """Those that a launcher started, or else those that `--devices` asks for."""
-    return max(Rank.from_environment().count, settings.devices)
+    launched = Rank.from_environment().count
+    return launched if launched > 1 else settings.devices
 
 
 def _resolve(settings: TrainSettings, architecture: Architecture, device: torch.device, images: int) -> TrainSettings:
@@ -174,45 +158,46 @@ def _decode(
     return rows, lost
 
 
-def _claim_folder(out: Path, settings: TrainSettings, seen: pd.DataFrame, weights_hash: str | None) -> Path:
-    """The checkpoint's path, after making sure that any checkpoint there is from this same run."""
-    listing = seen["image"].str.rpartition("/")[2] + "," + seen["label"] + "," + seen["split"]
-    identity = {name: value for name, value in settings.plain().items() if name not in _FREE}
-    identity |= {
-        "weights": weights_hash,
-        "data": hashlib.sha256("\n".join(sorted(listing)).encode()).hexdigest()[:12],
-    }
-    saved, checkpoint = out / "checkpoints" / "run.json", out / "checkpoints" / "last.ckpt"
-    if checkpoint.exists() and saved.exists():
-        refuse_other_settings(out, json.loads(saved.read_text("utf-8")), identity)
-        log.info(f"Resuming from {checkpoint}.")
-    else:
-        refuse_other_run(out)
-    write_json(saved, identity)
-    settings.save(out)
-    return checkpoint
-
-
-def _trainer(out: Path, checkpoint: Path, settings: TrainSettings, device: torch.device) -> lightning.Trainer:
+def _run_trainer(
+    module: ClassifierTraining,
+    data: Loaders,
+    out: Path,
+    checkpoint: Path,
+    device: torch.device,
+    job: Callable[[], object],
+) -> None:
+    """Train to the end. `job` is what each further process of `--devices` does."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    processes = _processes(settings)
-    nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_NODES") or 1)
-    return lightning.Trainer(
-        accelerator=device.type,
-        devices=processes // nodes,
-        num_nodes=nodes,
-        strategy="ddp" if processes > 1 else "auto",
-        max_epochs=settings.epochs,
-        callbacks=[RunRecorder(out, checkpoint), *([WandbRecorder(out, settings)] if settings.wandb else [])],
-        plugins=[AtomicCheckpoints()],
-        default_root_dir=out,
-        logger=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        num_sanity_val_steps=0,
-        use_distributed_sampler=False,
-    )
+    settings, request = module.settings, StopRequest()
+    with (
+        request.listening(),
+        training_processes(settings.devices, job) as (environment, processes, machines),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", module="lightning|torch._inductor")
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=processes // machines,
+            num_nodes=machines,
+            strategy="ddp" if processes > 1 else "auto",
+            max_epochs=settings.epochs,
+            callbacks=[
+                RunRecorder(out, checkpoint, request),
+                *([WandbRecorder(out, settings)] if settings.wandb else []),
+            ],
+            plugins=[AtomicCheckpoints(), environment],
+            default_root_dir=out,
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+        )
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=checkpoint if checkpoint.exists() else None)
+        except torch.OutOfMemoryError:
+            raise PhototypeError("The GPU ran out of memory. Lower --batch-size or --size.") from None
 
 
 def _scores(inference: Inference, rows: pd.DataFrame, cache: ImageCache) -> np.ndarray:

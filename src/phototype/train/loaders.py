@@ -14,6 +14,7 @@ from phototype.train.cache import ImageCache
 from phototype.train.datasets import TrainingImages, ValidationImages
 from phototype.train.sampling import Batches, EpochDraw
 from phototype.train.settings import TrainSettings
+from phototype.train.signals import outlast_signals
 
 
 class Loaders(lightning.LightningDataModule):
@@ -39,6 +40,7 @@ class Loaders(lightning.LightningDataModule):
             None,
             sampler=batches,
             num_workers=workers,
+            worker_init_fn=outlast_signals,
             pin_memory=on_gpu,
             persistent_workers=workers > 0,
             # Its own, so that starting the loader draws nothing from the stream that a resume must repeat.
@@ -48,10 +50,10 @@ class Loaders(lightning.LightningDataModule):
     def train_dataloader(self) -> DataLoader[Any]:
         assert self.trainer and self._settings.batch_size
         rank = Rank(self.trainer.global_rank, self.trainer.world_size)
-        batches = Batches(self._draw, self._settings.batch_size, self._settings.seed, rank)
         # On resuming, Lightning starts the loader before it tells the sampler the epoch.
         module: Any = self.trainer.lightning_module
-        batches.set_epoch(len(module.history))
+        start = (len(module.history), module.batches_done)
+        batches = Batches(self._draw, self._settings.batch_size, self._settings.seed, rank, start)
         return self._loader(self._images, batches)
 
     def val_dataloader(self) -> DataLoader[Any]:

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import lightning
@@ -15,6 +16,7 @@ from torch.nn import functional
 from phototype.errors import PhototypeError
 from phototype.networks.factory import Classifier, as_batch
 from phototype.networks.graphs import Replayed
+from phototype.progress import log
 from phototype.skin.tone_shift import ToneShift
 from phototype.train.datasets import Batch
 from phototype.train.sampling import TONE_CODES
@@ -24,6 +26,10 @@ from phototype.train.validation import validation_figures
 _WARM_UP_SHARE = 0.05
 _HEAD_RATE = 1e-3
 _DRO_STEP = 0.01
+# A check costs one plain step, which is about four replayed ones.
+_STEPS_BETWEEN_CHECKS = 200
+# Rounding leaves the two gradients nearly equal. Those of two different batches differ by more than their length.
+_MOST_GRADIENT_ERROR = 0.3
 _COLUMNS = ("pixels", "original", "target", "tone")
 
 
@@ -43,7 +49,10 @@ class ClassifierTraining(lightning.LightningModule):
         *,
         replays: bool = False,
     ) -> None:
-        """With `replays`, which is for a single GPU, the loss and its gradients are one CUDA graph."""
+        """With `replays`, which is for a single GPU, the loss and its gradients are one CUDA graph.
+
+        Every so often that is checked against the plain step, which takes over if the graph no longer trains.
+        """
         super().__init__()
         self.classifier, self.settings, self.validation = classifier, settings, validation
         self.averaged = copy.deepcopy(classifier).requires_grad_(False) if settings.averaging else classifier
@@ -64,6 +73,9 @@ class ClassifierTraining(lightning.LightningModule):
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] = {}
         """The chosen epoch so far: its number, its score and its weights."""
+        self.batches_done = 0
+        """How far into the next epoch the checkpoint was that this run resumed from."""
+        self._batches_in_epoch, self._checks_step = 0, False
         self._validated: list[tuple[Tensor, Tensor]] = []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -81,9 +93,9 @@ class ClassifierTraining(lightning.LightningModule):
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.settings.precision == "bf16", cache_enabled=False)
 
-    def on_train_epoch_start(self) -> None:
+    def _begin_epoch(self) -> None:
         # Seeded by the epoch, so that a resumed run makes the draws that an unbroken one would.
-        seeds = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank])
+        seeds = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank, self.batches_done])
         torch.manual_seed(seeds.generate_state(1).item())
         self._loss_sum, self._started = torch.zeros((), device=self.device), time.perf_counter()
         self._average_pair = [
@@ -92,6 +104,11 @@ class ClassifierTraining(lightning.LightningModule):
         ]
 
     def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
+        # Lightning skips its hook for an epoch's start when it resumes in the middle of one.
+        if batch_index == self.batches_done:
+            self._begin_epoch()
+        self._batches_in_epoch = batch_index + 1
+        self._checks_step = (batch_index - self.batches_done) % _STEPS_BETWEEN_CHECKS == 0 or self.global_step == 1
         # Worked out from the step, with no scheduler state, so that a resumed run may change `epochs`.
         done = (self.global_step + 0.5) / (self.settings.epochs * self.trainer.num_training_batches)
         factor = (
@@ -125,7 +142,7 @@ class ClassifierTraining(lightning.LightningModule):
 
     def augment(self, pixels: Tensor, original: Tensor) -> Tensor:
         images = as_batch(pixels)
-        return self.tone_shift(images, original) if self.settings.colour == "tone" else images
+        return self.tone_shift.augment(images, original) if self.settings.colour == "tone" else images
 
     def _loss(self, pixels: Tensor, original: Tensor, targets: Tensor, tones: Tensor) -> Tensor:
         images = self.augment(pixels, original)
@@ -144,9 +161,38 @@ class ClassifierTraining(lightning.LightningModule):
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         columns = [batch[name] for name in _COLUMNS]
+        expected = self._plain_gradient(columns) if self._replayed and self._checks_step else None
         loss = self._replayed(*columns)[0] if self._replayed else self._loss(*columns)
+        if expected is not None and not _agree(_flat(gradient for _, gradient in self._gradients), expected):
+            self._stop_replaying("gives other gradients than the plain step")
+            loss = self._loss(*columns)
         self._loss_sum += loss.detach()
         return loss
+
+    def _plain_gradient(self, columns: list[Tensor]) -> Tensor:
+        """The gradient that the next replay should give. The random draws and the buffers are left as they were."""
+        before = [buffer.clone() for buffer in self.buffers()]
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            gradients = torch.autograd.grad(self._loss(*columns), list(self.classifier.parameters()), allow_unused=True)
+        for buffer, value in zip(self.buffers(), before, strict=True):
+            buffer.copy_(value)
+        return _flat(gradients)
+
+    def _stop_replaying(self, why: str) -> None:
+        log.warning(
+            f"At step {self.global_step + 1}, the CUDA graph {why}. Training carries on without it, more slowly."
+        )
+        self._replayed = None
+        self.zero_grad()
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        before = _flat(self.classifier.parameters()) if self._replayed and self._checks_step else None
+        super().optimizer_step(*args, **kwargs)
+        if self._replayed and before is not None and before.equal(_flat(self.classifier.parameters())):
+            self._stop_replaying("left the weights as they were")
+        if self.settings.averaging:
+            # The average looks back over about a tenth of the steps so far, which suits a run of any length.
+            torch._foreach_lerp_(self._average_pair[0], self._average_pair[1], 1 / (1 + (self.global_step + 1) / 10))
 
     def backward(self, *args: Any, **kwargs: Any) -> None:
         if not self._replayed:
@@ -156,14 +202,10 @@ class ClassifierTraining(lightning.LightningModule):
             parameter.grad = gradient
         return None
 
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
-        if self.settings.averaging:
-            # The average looks back over about a tenth of the steps so far, which suits a run of any length.
-            torch._foreach_lerp_(self._average_pair[0], self._average_pair[1], 1 / (1 + self.global_step / 10))
-
     def on_validation_epoch_start(self) -> None:
         # Reading the loss waits for the GPU, which may be many steps behind.
-        self._train_loss = self._loss_sum.item() / self.trainer.num_training_batches
+        self._train_loss = self._loss_sum.item() / (self._batches_in_epoch - self.batches_done)
+        self._batches_in_epoch = self.batches_done = 0
         self._seconds = time.perf_counter() - self._started
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
@@ -202,11 +244,20 @@ class ClassifierTraining(lightning.LightningModule):
         return len(self.history) - self.best["epoch"] >= self.settings.patience
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(history=self.history, best=self.best)
+        checkpoint.update(history=self.history, best=self.best, batches_done=self._batches_in_epoch)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self.best = checkpoint["history"], checkpoint["best"]
+        self.batches_done = checkpoint.get("batches_done", 0)
 
     def on_train_start(self) -> None:
         if self.best and self.out_of_patience():
             self.trainer.should_stop = True
+
+
+def _flat(tensors: Iterable[Tensor | None]) -> Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors if tensor is not None] or [torch.zeros(0)])
+
+
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    return found.shape == expected.shape and bool((found - expected).norm() <= _MOST_GRADIENT_ERROR * expected.norm())

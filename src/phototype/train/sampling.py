@@ -69,9 +69,12 @@ class EpochDraw:
 class Batches:
     """This rank's batches, as (rows, seed). They depend only on the seed and the epoch, not on the workers."""
 
-    def __init__(self, draw: EpochDraw, batch_size: int, seed: int, rank: Rank) -> None:
+    def __init__(
+        self, draw: EpochDraw, batch_size: int, seed: int, rank: Rank, start: tuple[int, int] = (0, 0)
+    ) -> None:
+        """`start` is the epoch to begin with, and how many of its batches are done."""
         self._draw, self._batch_size, self._seed, self._rank = draw, batch_size, seed, rank
-        self._epoch = 0
+        self._start, self._epoch = start, start[0]
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
@@ -84,4 +87,5 @@ class Batches:
         # The last batch is filled by wrapping round, so that every step has one shape.
         batches = np.resize(self._draw.draw(rng), (len(self), self._rank.count, self._batch_size))
         seeds = rng.integers(2**31, size=batches.shape[:2])
-        return zip(batches[:, self._rank.index], seeds[:, self._rank.index].tolist(), strict=True)
+        done = self._start[1] if self._epoch == self._start[0] else 0
+        return zip(batches[done:, self._rank.index], seeds[done:, self._rank.index].tolist(), strict=True)

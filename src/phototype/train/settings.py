@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from phototype.data.settings import DataSettings
+from phototype.settings import Role
 
 
 class TrainSettings(DataSettings):
@@ -15,11 +16,11 @@ class TrainSettings(DataSettings):
     """The labels that count as malignant (default: the data set's own, or mel, bcc and akiec)."""
     positive: tuple[str, ...] = ()
     """The label to detect in a binary task, or the labels that get a one-vs-rest model."""
-    epochs: int = Field(default=20, ge=1)
+    epochs: Annotated[int, Role.EXTENT] = Field(default=20, ge=1)
     """Passes over the photographs. A rerun with more goes on from the last."""
     size: int | None = Field(default=None, ge=32, le=1024)
     """Side of the input in pixels (default: what the weights were trained at)."""
-    weights: Path | None = None
+    weights: Annotated[Path | None, Role.FILE] = None
     """Pretrained weights, if not from the model hub."""
     pretrained: bool = True
     """--no-pretrained starts from random weights."""
@@ -51,27 +52,27 @@ class TrainSettings(DataSettings):
     """Keep a running average of the weights, and use that."""
     select: Literal["auroc", "balanced_accuracy", "worst_group", "last"] = "auroc"
     """The validation measure that chooses the best epoch and stops early."""
-    patience: int = Field(default=8, ge=1)
+    patience: Annotated[int, Role.EXTENT] = Field(default=8, ge=1)
     """Stop after this many epochs with no gain."""
-    flips: Literal["horizontal", "all", "none"] = "horizontal"
+    flips: Annotated[Literal["horizontal", "all", "none"], Role.EXTENT] = "horizontal"
     """Flips that each prediction is averaged over."""
     restyle: bool = True
     """Where no tones are recorded, also validate and test on restyled images."""
     folds: int | None = Field(default=None, ge=2)
     """Cross-validate by group, so that every image is tested once."""
-    skip_unreadable: bool = False
+    skip_unreadable: Annotated[bool, Role.EXTENT] = False
     """Leave out missing and broken images, rather than stop."""
-    cache: Path | None = None
+    cache: Annotated[Path | None, Role.MACHINE] = None
     """Keep the decoded images here for later runs (default: in the run's folder until it ends)."""
-    wandb: str | None = None
+    wandb: Annotated[str | None, Role.MACHINE] = None
     """Also log to this Weights & Biases project, with sample images."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], Role.MACHINE] = "auto"
     """Where to train."""
     devices: int = Field(default=1, ge=1)
     """GPUs or CPU processes to start on this machine. torchrun and srun set it themselves."""
-    workers: int | None = Field(default=None, ge=0)
+    workers: Annotated[int | None, Role.MACHINE] = Field(default=None, ge=0)
     """Loader processes for each device (default: the spare cores on a GPU machine, else none)."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Annotated[Literal["auto", "bf16", "fp32"], Role.MACHINE] = "auto"
     """auto is bf16 where the hardware has it."""
-    compile: Literal["auto", "always", "never"] = "auto"
+    compile: Annotated[Literal["auto", "always", "never"], Role.MACHINE] = "auto"
     """auto compiles when a GPU run repays the warm-up. never also turns CUDA graphs off."""

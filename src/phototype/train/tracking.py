@@ -1,5 +1,6 @@
 """What a run leaves as it goes: a checkpoint, `metrics.csv`, curves, progress and, on request, wandb."""
 
+import pickle
 import time
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from phototype.pages import figure, format_number
 from phototype.progress import log, progress_bar
 from phototype.tables import write_table
 from phototype.train.settings import TrainSettings
+from phototype.train.signals import StopRequest
 
 # With epochs of a second or two, saving after each would take longer than training.
 _SECONDS_BETWEEN_SAVES = 5
@@ -25,19 +27,32 @@ class AtomicCheckpoints(TorchCheckpointIO):
     """A kill during a save leaves the previous checkpoint whole, and loading one runs no code."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic_path(Path(path)) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
+        try:
+            with atomic_path(Path(path)) as partial, partial.open("wb") as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:
+            # PyTorch reports a full disk as a broken archive, with the system's error behind it.
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
+            raise PhototypeError(
+                f"The checkpoint {path} can't be written ({getattr(cause, 'strerror', None) or cause}). Any earlier "
+                "one is whole, so make room or mend the folder's permissions, and run the same command again."
+            ) from error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise PhototypeError(f"The checkpoint {path} is damaged. Delete it to start again.") from error
 
 
 class RunRecorder(Checkpoint):
-    def __init__(self, out: Path, checkpoint: Path) -> None:
-        self._out, self._checkpoint, self._saved_at = out, checkpoint, -float("inf")
+    def __init__(self, out: Path, checkpoint: Path, request: StopRequest) -> None:
+        self._out, self._checkpoint, self._request, self._saved_at = out, checkpoint, request, -float("inf")
         self._bar: Any = None
 
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        # Again, since Lightning has put in a handler of its own, which exits with 0 and saves nothing.
+        self._request.listen()
         if trainer.is_global_zero:
             steps = module.settings.epochs * trainer.num_training_batches - trainer.global_step
             self._bar = progress_bar("Training", int(steps), unit="step")
@@ -45,11 +60,22 @@ class RunRecorder(Checkpoint):
     def on_train_batch_end(self, trainer: lightning.Trainer, *args: Any, **kwargs: Any) -> None:
         if self._bar is not None:
             self._bar.update()
+        # After an epoch's last step comes its validation, which a resumed run would not make up for.
+        if not trainer.is_last_batch and self._request.is_made(trainer):
+            trainer.save_checkpoint(self._checkpoint)
+            self._stop(trainer)
+
+    def _stop(self, trainer: lightning.Trainer) -> None:
+        if trainer.is_global_zero:
+            self._bar.close()
+            log.warning(f"Saved a checkpoint at step {trainer.global_step:,}. The same command carries on from there.")
+        self._request.stop()
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
         last = trainer.should_stop or len(module.history) >= module.settings.epochs
         due = trainer.strategy.broadcast(time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES)
-        if not (last or due):
+        stops = self._request.is_made(trainer)
+        if not (last or due or stops):
             return
         trainer.save_checkpoint(self._checkpoint)
         if trainer.is_global_zero:
@@ -63,6 +89,8 @@ class RunRecorder(Checkpoint):
                 f"{figures['val_balanced_accuracy']:.3f}, AUROC {format_number(figures['val_auroc'], 3)}"
             )
         self._saved_at = time.monotonic()
+        if stops:
+            self._stop(trainer)
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
         if self._bar is not None:

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import filelock
 import pandas as pd
 
-from phototype.bundles import Bundle, find_bundle, refuse_other_run
+from phototype.bundles import Bundle, find_bundle
 from phototype.classical import knn, psoriasis
 from phototype.classical.settings import KnnSettings, PsoriasisSettings
 from phototype.data.loading import Data, load_data, load_split_data
@@ -17,6 +16,7 @@ from phototype.data.splits import sample_images
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, atomic_path
+from phototype.outputs import MODEL, claim_folder, lock
 from phototype.pages import figure
 from phototype.progress import log
 from phototype.workflows.models import load_model
@@ -26,11 +26,16 @@ from phototype.workflows.runs import Run, finish_run
 def fit_knn(data: Data, out: PathLike, settings: KnnSettings | None = None) -> Run:
     """Fit the KNN lesion classifier on DATA's train and val images, and audit it on the rest."""
     settings = settings or KnnSettings()
-    table = load_split_data(data, settings)
-    task = Task.from_table(table, binary=settings.task == "binary", malignant=settings.malignant)
-    run = _fit(knn.fit_knn, table, task, Path(out), settings)
-    bundle = Bundle.load(out)
-    with figure(5, 3.2) as drawing, atomic_path(Path(out, "accuracy-by-k.png")) as partial:
+    with claim_folder(out, MODEL, reusable=False) as folder:
+        table = load_split_data(data, settings)
+        task = Task.from_table(table, binary=settings.task == "binary", malignant=settings.malignant)
+        run = _fit(knn.fit_knn, table, task, folder, settings)
+        _draw_accuracy_by_k(Bundle.load(folder), folder / "accuracy-by-k.png")
+    return run
+
+
+def _draw_accuracy_by_k(bundle: Bundle, path: Path) -> None:
+    with figure(5, 3.2) as drawing, atomic_path(path) as partial:
         axes, results = drawing.subplots(), bundle.provenance["cross_validation"]
         for measure in ("accuracy", "balanced_accuracy"):
             axes.semilogx(results["k"], results[measure], ".-", label=measure.replace("_", " "))
@@ -40,15 +45,15 @@ def fit_knn(data: Data, out: PathLike, settings: KnnSettings | None = None) -> R
         axes.set(xlabel="k", title="Cross-validation by group")
         axes.legend()
         drawing.savefig(partial, format="png", dpi=130)
-    return run
 
 
 def fit_psoriasis(data: Data, out: PathLike, settings: PsoriasisSettings | None = None) -> Run:
     """Fit the psoriasis classifier on DATA's train and val images, and audit it on the rest."""
     settings = settings or PsoriasisSettings()
-    table = load_split_data(data, settings)
-    task = Task.from_table(table, binary=True, positive=settings.positive or "")
-    return _fit(psoriasis.fit_psoriasis, table, task, Path(out), settings)
+    with claim_folder(out, MODEL, reusable=False) as folder:
+        table = load_split_data(data, settings)
+        task = Task.from_table(table, binary=True, positive=settings.positive or "")
+        return _fit(psoriasis.fit_psoriasis, table, task, folder, settings)
 
 
 def _fit(
@@ -58,7 +63,6 @@ def _fit(
     out: Path,
     settings: KnnSettings | PsoriasisSettings,
 ) -> Run:
-    refuse_other_run(out)
     table = task.training_rows(table)
     bundle, errors = fit(without_failed_variants(table[table["split"] != "test"]), task, settings)
     bundle.save(out / "model")
@@ -70,10 +74,10 @@ def _fit(
 def add_to_knn(model: PathLike, data: Data, settings: SelectionSettings | None = None) -> tuple[int, list[str]]:
     """Add DATA's labelled images to a KNN bundle, in place. Returns how many were new, and what failed."""
     settings, folder = settings or SelectionSettings(), find_bundle(model)
-    table = without_failed_variants(sample_images(load_data(data, settings.where), settings))
+    table = without_failed_variants(sample_images(load_data(data, settings.where, settings), settings))
     if (held_out := table["split"] == "test").any():
         log.info(f"Leaving out {held_out.sum():,} images of the test split.")
-    with filelock.FileLock(folder / ".lock"):
+    with lock(folder):
         bundle = Bundle.load(folder)
         if bundle.kind != "knn":
             raise PhototypeError(f"{model} is a {bundle.kind} model, and only a KNN model takes new cases.")

@@ -17,6 +17,7 @@ from phototype.errors import PhototypeError, require_extra
 from phototype.files import PathLike, write_file
 from phototype.networks.factory import as_batch
 from phototype.networks.model import NetworkModel
+from phototype.outputs import claim_file, not_ours
 from phototype.skin.drawn import draw_lesion
 
 _OPSET = 18
@@ -40,11 +41,28 @@ def export(model: PathLike, out: PathLike) -> float:
     The input `image` is 8-bit sRGB (n × height × width × 3) of any size; the output is `probabilities`.
     """
     require_extra("export", "onnx", "onnxruntime", "onnxscript")
-    import onnxruntime
-
     bundle = Bundle.load(model)
     if bundle.kind != "network":
         raise PhototypeError(f"Only networks export to ONNX, and {model} is a {bundle.kind} model.")
+    with claim_file(out) as existing:
+        if existing and _model_id_of(existing) != bundle.model_id:
+            raise not_ours(existing, "is not known to be an export of this model")
+        return _export(bundle, Path(out))
+
+
+def _model_id_of(path: Path) -> str:
+    import onnx
+
+    try:
+        metadata = onnx.load_model_from_string(path.read_bytes()).metadata_props
+    except Exception:  # Protobuf has errors of its own for a file of another kind.
+        return ""
+    return next((json.loads(entry.value) for entry in metadata if entry.key == "model_id"), "")
+
+
+def _export(bundle: Bundle, out: Path) -> float:
+    import onnxruntime
+
     loaded = NetworkModel(bundle, "cpu")
     content = _to_onnx(loaded)
 
@@ -59,7 +77,7 @@ def export(model: PathLike, out: PathLike) -> float:
         raise PhototypeError(
             f"The ONNX model's probabilities are off by {max(same_size, resized):.3f}, so it was not written."
         )
-    write_file(Path(out), content)
+    write_file(out, content)
     return max(same_size, resized)
 
 
@@ -107,5 +125,6 @@ def _to_onnx(model: NetworkModel) -> bytes:
     for node in whole.graph.node:
         del node.metadata_props[:]
     facts = asdict(bundle.task) | {"threshold": bundle.threshold, "prevalence": bundle.calibration.prevalence}
+    facts["model_id"] = bundle.model_id
     onnx.helper.set_model_props(whole, {name: json.dumps(value) for name, value in facts.items()})
     return whole.SerializeToString()

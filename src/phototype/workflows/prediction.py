@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -12,22 +13,33 @@ import numpy as np
 import pandas as pd
 
 from phototype.bundles import Model
-from phototype.data.loading import Data, load_data
-from phototype.data.manifest import CONTROL, is_variant, write_manifest
+from phototype.data.duplicates import perceptual_hash
+from phototype.data.loading import Data, load_data_sets
+from phototype.data.manifest import COLUMNS, CONTROL, is_variant, write_manifest
+from phototype.data.seen import were_seen
 from phototype.data.splits import sample_images
 from phototype.data.tones import estimate_phototypes
 from phototype.errors import PhototypeError, UnreadableImageError, some_of
 from phototype.files import PathLike
 from phototype.images import decode_own, encode_image, read_image, shrink_to
+from phototype.outputs import claim_file, not_ours
 from phototype.progress import in_batches, log, map_ahead, progress_bar
 from phototype.skin.phototypes import TARGETS
 from phototype.stylize.sources import Source
-from phototype.tables import refuse_other_table
+from phototype.tables import read_table
 from phototype.workflows.models import load_model
 from phototype.workflows.settings import PredictSettings
 
 _AS_IS = ""
-_OUTPUTS = ("prediction", "positive_class", "positive_score", "threshold", "seen_in_training")
+_OUTPUTS = (
+    "prediction",
+    "positive_class",
+    "positive_score",
+    "threshold",
+    "seen_in_training",
+    "model_id",
+    "prediction_error",
+)
 _RESTYLE_SIDE = 640
 _INPUTS_THAT_REPAY_PROCESSES = 1000
 # An image, and the versions of it to predict.
@@ -37,8 +49,9 @@ _Job = tuple[str, tuple[str, ...]]
 @dataclass(frozen=True)
 class Predicted:
     table: pd.DataFrame
+    """A row an image. One that could not be used has no `prediction`, and a `prediction_error`."""
     errors: list[str]
-    """Why each image that has no row could not be read."""
+    """Why each such image could not be used."""
 
 
 def predict(
@@ -46,31 +59,72 @@ def predict(
 ) -> Predicted:
     """Predict every image of DATA, labelled or not, and write the table to `out` if given."""
     settings = settings or PredictSettings()
-    if out is not None:
-        refuse_other_table(out, "prediction")
     loaded = load_model(model, settings.device) if isinstance(model, str | os.PathLike) else model
     if settings.explain and (loaded.bundle.kind != "knn" or out is None):
         raise PhototypeError("--explain needs a KNN model, and --out to put its page beside.")
-    table = sample_images(load_data(data, settings.where), settings)
-    table = estimate_phototypes(table) if settings.estimate_tone else table
-    predicted = predict_table(loaded, table, restyle=settings.tones())
-    if not (seen := predicted.table.loc[predicted.table["seen_in_training"] == "true", "group"]).empty:
-        log.warning(
-            f"{len(seen):,} rows are of groups that the model was trained or calibrated on "
-            f"({some_of(seen.unique(), 3)}). They are marked seen_in_training, and audit leaves them out."
+    with nullcontext() if out is None else claim_file(out) as existing:
+        table, data_sets = load_data_sets(data, settings.where, settings)
+        table = sample_images(table, settings)
+        if out is not None:
+            _refuse_to_replace(Path(out), existing, loaded, table, settings)
+        table = estimate_phototypes(table) if settings.estimate_tone else table
+        predicted = predict_table(
+            loaded,
+            table,
+            restyle=settings.tones(),
+            same_patients=settings.same_patients,
+            data_sets=data_sets[table.index],
         )
-    if out is not None:
-        write_manifest(predicted.table, out)
-        settings.save(Path(out).parent, f"{Path(out).stem}-")
-        if settings.explain:
-            from phototype.workflows.explanations import write_explanations
+        if not (seen := predicted.table.loc[predicted.table["seen_in_training"] == "true", "group"]).empty:
+            log.warning(
+                f"{len(seen):,} rows are of groups that the model was trained or calibrated on "
+                f"({some_of(seen.unique(), 3)}). They are marked seen_in_training, and audit leaves them out."
+            )
+        if out is not None:
+            write_manifest(predicted.table, out)
+            settings.save(Path(out).parent, settings.beside(Path(out)))
+            if settings.explain:
+                from phototype.workflows.explanations import write_explanations
 
-            write_explanations(loaded, predicted.table, Path(out).with_suffix(".html"))
+                write_explanations(loaded, predicted.table.query("prediction != ''"), Path(out).with_suffix(".html"))
     return predicted
 
 
-def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] = ()) -> Predicted:
-    """`restyle` names tones. Each photograph then gains a control and, unless it has stored variants, those."""
+def _refuse_to_replace(
+    out: Path, existing: Path | None, model: Model, table: pd.DataFrame, settings: PredictSettings
+) -> None:
+    """Only this model's own earlier predictions may go, and only if the user has added nothing to them."""
+    if out.name == "manifest.csv":
+        raise PhototypeError(f"A manifest.csv would stand for all the images in {out.parent}. Choose another --out.")
+    settings.beside(out)
+    page = out.with_suffix(".html")
+    if settings.explain and page.exists() and not (existing and b"Phototype" in page.read_bytes()):
+        raise not_ours(page)
+    if existing is None:
+        return
+    before = read_table(existing)
+    if "prediction" not in before:
+        raise not_ours(existing)
+    if set(before.get("model_id", [""])) != {model.bundle.model_id}:
+        raise not_ours(existing, "is not known to hold this model's predictions")
+    own = {*table.columns, *COLUMNS, *_OUTPUTS, *(f"p_{name}" for name in model.bundle.task.classes)}
+    if lost := sorted(set(before) - own - {"original_label", "ita", "ita_reliable"}):
+        raise not_ours(existing, f"has columns that this would lose ({some_of(lost)})")
+    log.info(f"Replacing this model's earlier predictions in {existing}.")
+
+
+def predict_table(
+    model: Model,
+    table: pd.DataFrame,
+    *,
+    restyle: Sequence[str] = (),
+    same_patients: bool = False,
+    data_sets: pd.Series | None = None,
+) -> Predicted:
+    """`restyle` names tones. Each photograph then gains a control and, unless it has stored variants, those.
+
+    `same_patients` and `data_sets` are those of `were_seen`.
+    """
     bundle = model.bundle
     # DATA may be an earlier model's predictions, whose columns must not pass for this one's.
     stale = table.filter(regex=f"^(p_.*|{'|'.join(_OUTPUTS)})$") if "prediction" in table else ()
@@ -83,28 +137,31 @@ def predict_table(model: Model, table: pd.DataFrame, *, restyle: Sequence[str] =
             for variant, has_stored in zip(is_variant(table), stored, strict=True)
         ]
 
-    made: list[tuple[int, str]] = []
-    errors: list[str] = []
+    made: list[tuple[int, str, str]] = []
+    hashes: list[bytes | str] = []
 
     def inputs() -> Iterator[np.ndarray]:
         prepared = _prepare_all(model, list(zip(table["image"].tolist(), versions, strict=True)))
-        for row, result in enumerate(progress_bar("Predicting", len(table), prepared)):
-            if isinstance(result, str):
-                errors.append(result)
-            else:
-                made.extend((row, version) for version in versions[row])
-                yield from result
+        for row, (arrays, note) in enumerate(progress_bar("Predicting", len(table), prepared)):
+            hashes.append(note)
+            made.extend([(row, _AS_IS, note)] if isinstance(note, str) else [(row, name, "") for name in versions[row]])
+            yield from arrays
 
     scores = [model.scores(np.stack(batch)) for batch in in_batches(inputs(), model.batch_size)]
+    errors = [note for note in hashes if isinstance(note, str)]
     if not scores:
         raise PhototypeError(f"No image could be used: {some_of(errors, 3)}.")
-    rows = _describe(table, pd.DataFrame(made, columns=["row", "version"]))
-    seen = bundle.has_seen(rows)
-    rows["seen_in_training"] = seen.map({True: "true", False: "false"})
-    return Predicted(pd.concat([rows, bundle.decide(np.concatenate(scores))], axis=1), errors)
+    seen = were_seen(table, bundle.groups, same_patients=same_patients, data_sets=data_sets, hashes=hashes)
+    attempts = pd.DataFrame(made, columns=["row", "version", "error"])
+    rows = _describe(table.assign(seen_in_training=seen.map({True: "true", False: "false"})), attempts)
+    # An image that got no answer keeps its row, so that an audit can't overlook it.
+    answers = bundle.decide(np.concatenate(scores)).set_axis(attempts.index[attempts["error"] == ""])
+    rows = pd.concat([rows, answers], axis=1).fillna({"prediction": "", "positive_class": ""})
+    rows = rows.assign(model_id=bundle.model_id, **({"prediction_error": attempts["error"]} if errors else {}))
+    return Predicted(rows, errors)
 
 
-def _prepare_all(model: Model, jobs: list[_Job]) -> Iterator[Sequence[np.ndarray] | str]:
+def _prepare_all(model: Model, jobs: list[_Job]) -> Iterator[tuple[Sequence[np.ndarray], bytes | str]]:
     if model.on_gpu and sys.platform == "linux" and sum(len(job[1]) for job in jobs) >= _INPUTS_THAT_REPAY_PROCESSES:
         from phototype.networks.workers import prepare_in_processes
 
@@ -112,13 +169,15 @@ def _prepare_all(model: Model, jobs: list[_Job]) -> Iterator[Sequence[np.ndarray
     return map_ahead(partial(_prepare, model), jobs, ahead=2 * model.batch_size)
 
 
-def _prepare(model: Model, job: _Job) -> list[np.ndarray] | str:
+def _prepare(model: Model, job: _Job) -> tuple[Sequence[np.ndarray], bytes | str]:
+    """The model's inputs and the image's perceptual hash, or no inputs and the reason."""
     path, versions = job
     try:
         pixels = read_image(path, at_least=model.decode_side)
-        return [model.prepare(image) for image in chain([pixels], _restyled(pixels, versions[1:], model.decode_side))]
+        images = chain([pixels], _restyled(pixels, versions[1:], model.decode_side))
+        return [model.prepare(image) for image in images], perceptual_hash(pixels)
     except UnreadableImageError as error:
-        return error.naming(path)
+        return [], error.naming(path)
 
 
 def _restyled(pixels: np.ndarray, versions: tuple[str, ...], least_side: int) -> Iterator[np.ndarray]:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from phototype.audit import audit
+from phototype.audit import AuditReport, AuditSettings, audit
 from phototype.bundles import Model
 from phototype.data.manifest import without_failed_variants, write_manifest
+from phototype.outputs import AUDIT
 from phototype.pages import write_page
 from phototype.progress import log
 from phototype.skin.phototypes import PHOTOTYPES
@@ -18,7 +18,7 @@ from phototype.workflows.prediction import predict_table
 @dataclass(frozen=True)
 class Run:
     out: Path
-    report: dict[str, Any] | None = None
+    report: AuditReport | None = None
     """The audit of the test images, if there were any."""
     errors: list[str] = field(default_factory=list)
     """The images that could not be used, and why."""
@@ -33,7 +33,21 @@ def finish_run(model: Model, table: pd.DataFrame, out: Path, *, restyle: bool = 
         log.info("There are no test images, so there is nothing to audit.")
     else:
         tones = PHOTOTYPES if restyle and not (test["phototype_source"] == "recorded").any() else ()
-        predicted = predict_table(model, test, restyle=tones)
-        report, errors = audit(write_manifest(predicted.table, out / "predictions.csv"), out), predicted.errors
+        predicted = predict_table(model, test, restyle=tones, same_patients=True)
+        report, errors = audit_run(predicted.table, out), predicted.errors
     write_page(out / "model-card.md", "model-card.md", bundle=model.bundle, report=report)
     return Run(out, report, errors)
+
+
+def audit_run(predictions: pd.DataFrame, out: Path) -> AuditReport | None:
+    """Write a run's predictions and their audit into its folder."""
+    path = write_manifest(predictions, out / "predictions.csv")
+    if (predictions["seen_in_training"] == "true").all():
+        log.warning("Every test image shares a patient or a photograph with training, so there is nothing to audit.")
+        for name in AUDIT.writes:
+            (out / name).unlink(missing_ok=True)
+        return None
+    report = audit(path)
+    AuditSettings().save(out, "audit-")
+    report.write(out)
+    return report

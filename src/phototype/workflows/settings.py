@@ -13,6 +13,8 @@ class PredictSettings(SelectionSettings):
     """For a KNN model, also write a page with each step's picture, the features and the nearest cases."""
     estimate_tone: bool = False
     """Estimate the phototypes that DATA lacks from its images, and mark them as estimated."""
+    same_patients: bool = False
+    """DATA's ids are those of the model's training data, even those that are plain numbers, as any clinic has."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where a network runs."""
 

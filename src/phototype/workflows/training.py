@@ -2,79 +2,97 @@
 
 import re
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from phototype.audit import audit
+from phototype.data import format1_splits, splits
+from phototype.data.labels import find_labels
 from phototype.data.loading import Data, load_split_data
-from phototype.data.manifest import read_manifest, stack, write_manifest
-from phototype.data.splits import assign_folds, carve_validation
-from phototype.data.tasks import Task, find_label
+from phototype.data.manifest import read_manifest, stack
+from phototype.data.tasks import Task
 from phototype.errors import PhototypeError
 from phototype.files import PathLike
+from phototype.outputs import CACHE, FOLDS, RUN, claim_folder, lock
 from phototype.progress import log
+from phototype.ranks import Rank
 from phototype.train import TrainSettings, fit
+from phototype.train.resuming import has_format1_split
 from phototype.workflows.models import load_model
-from phototype.workflows.runs import Run, finish_run
+from phototype.workflows.runs import Run, audit_run, finish_run
 
 
 def train(data: Data, out: PathLike, settings: TrainSettings | None = None) -> Run | None:
     """Train on DATA into `out`, resuming an unfinished run there. Ranks other than the first return None."""
-    settings, out = settings or TrainSettings(), Path(out)
-    table = load_split_data(data, settings)
-    cache = settings.cache or out / ".cache"
-    run = (_one_vs_rest if settings.task == "one-vs-rest" else _train_task)(table, out, settings, cache)
-    if run and not settings.cache:
-        shutil.rmtree(cache)
+    settings, out, rank = settings or TrainSettings(), Path(out), Rank.from_environment().index
+    each_label = settings.task == "one-vs-rest"
+    with lock(out, rank) if each_label else claim_folder(out, FOLDS if settings.folds else RUN, rank=rank):
+        checkpoints = out.glob("*/" * each_label + "fold-*/" * bool(settings.folds) + "checkpoints/last.ckpt")
+        format1 = has_format1_split(path for found in checkpoints if (path := found.with_name("run.json")).exists())
+        if format1:
+            table = format1_splits.load_split_data(data, settings)
+        else:
+            table = load_split_data(data, settings, resplit=bool(settings.folds))
+        job = _Job(settings.cache or out / CACHE, format1, rank)
+        run = (job.one_vs_rest if each_label else job.train_task)(table, out, settings)
+        if run and not settings.cache:
+            shutil.rmtree(job.cache)
     return run
 
 
-def _one_vs_rest(table: pd.DataFrame, out: Path, settings: TrainSettings, cache: Path) -> Run | None:
-    labels = sorted(set(table["label"]) - {""})
-    chosen = [find_label(label, labels) for label in settings.positive] or labels
-    if not chosen:
-        raise PhototypeError("The data has no labels. Give class folders, or a manifest with a 'label' column.")
-    folders = {label: re.sub(r"[^\w-]+", "_", label) for label in chosen}
-    if len(set(folders.values())) < len(folders):
-        raise PhototypeError("Two labels differ only in punctuation, so their runs would share a folder. Rename one.")
-    each = settings.replace(task="binary", balance="sample")
-    runs = {
-        label: _train_task(table, out / name, each.replace(positive=(label,)), cache) for label, name in folders.items()
-    }
-    parts = {label: run for label, run in runs.items() if run}
-    return Run(out, parts=parts) if parts else None
+@dataclass(frozen=True)
+class _Job:
+    """What the runs of one command share. Each method takes a folder that has been claimed."""
 
+    cache: Path
+    has_format1_split: bool
+    rank: int
 
-def _train_task(table: pd.DataFrame, out: Path, settings: TrainSettings, cache: Path) -> Run | None:
-    if len(settings.positive) > 1:
-        raise PhototypeError("--positive takes one label here. For several, use --malignant or --task one-vs-rest.")
-    positive = "".join(settings.positive)
-    task = Task.from_table(table, binary=settings.task == "binary", malignant=settings.malignant, positive=positive)
-    table = task.training_rows(table)
+    def one_vs_rest(self, table: pd.DataFrame, out: Path, settings: TrainSettings) -> Run | None:
+        labels = sorted(set(table["label"]) - {""})
+        chosen = find_labels(settings.positive, labels) or labels
+        if not chosen:
+            raise PhototypeError("The data has no labels. Give class folders, or a manifest with a 'label' column.")
+        folders = {label: re.sub(r"[^\w-]+", "_", label) for label in chosen}
+        if len(set(folders.values())) < len(folders):
+            raise PhototypeError(
+                "Two labels differ only in punctuation, so their runs would share a folder. Rename one."
+            )
+        parts = {}
+        for label, name in folders.items():
+            with claim_folder(out / name, FOLDS if settings.folds else RUN, rank=self.rank) as folder:
+                each = settings.replace(task="binary", balance="sample", positive=(label,))
+                if run := self.train_task(table, folder, each):
+                    parts[label] = run
+        return Run(out, parts=parts) if parts else None
 
-    def train_on(sides: pd.DataFrame, folder: Path) -> Run | None:
-        sides = carve_validation(sides, settings.val_share, settings.seed)
-        bundle = fit(sides, task, folder, settings, cache)
+    def train_task(self, table: pd.DataFrame, out: Path, settings: TrainSettings) -> Run | None:
+        positive = find_labels(settings.positive, table["label"].unique())
+        if len(positive) > 1:
+            raise PhototypeError("--positive takes one label here. For several, use --malignant or --task one-vs-rest.")
+        binary = settings.task == "binary"
+        task = Task.from_table(table, binary=binary, malignant=settings.malignant, positive="".join(positive))
+        table = task.training_rows(table)
+        if not settings.folds:
+            return self._train_split(table, task, out, settings)
+
+        log.info(f"Every image is tested in one of {settings.folds} folds, whatever split DATA has.")
+        table = table.assign(fold=(splits.assign_folds(table, settings.folds, settings.seed) + 1).astype("str"))
+        runs = []
+        for fold in map(str, range(1, settings.folds + 1)):
+            with claim_folder(out / f"fold-{fold}", RUN, rank=self.rank) as folder:
+                sides = (table["fold"] == fold).map({True: "test", False: "train"})
+                runs.append(self._train_split(table.assign(split=sides), task, folder, settings))
+        if not all(runs):
+            return None
+        settings.save(out)
+        return Run(out, audit_run(stack(read_manifest(run.out / "predictions.csv") for run in runs if run), out))
+
+    def _train_split(self, table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings) -> Run | None:
+        carve = format1_splits.carve_validation if self.has_format1_split else splits.carve_validation
+        table = carve(table, settings.val_share, settings.seed)
+        bundle = fit(table, task, out, settings, self.cache)
         if bundle is None:
             return None
-        return finish_run(load_model(bundle, settings.device), sides, folder, restyle=settings.restyle)
-
-    if not settings.folds:
-        return train_on(table, out)
-    log.info(f"Every image is tested in one of {settings.folds} folds, whatever split DATA has.")
-    table = table.assign(fold=(assign_folds(table, settings.folds, settings.seed) + 1).astype("str"))
-    runs = [
-        train_on(
-            table.assign(split=(table["fold"] == str(fold)).map({True: "test", False: "train"})),
-            out / f"fold-{fold}",
-        )
-        for fold in range(1, settings.folds + 1)
-    ]
-    if not all(runs):
-        return None
-    pooled = write_manifest(
-        stack(read_manifest(run.out / "predictions.csv") for run in runs if run), out / "predictions.csv"
-    )
-    settings.save(out)
-    return Run(out, audit(pooled, out))
+        return finish_run(load_model(bundle, settings.device), table, out, restyle=settings.restyle)

@@ -78,7 +78,7 @@ def scin(folder: Folder, path: Path) -> pd.DataFrame:
     table = table[table["image_key"] != ""].drop(columns="variable")
     names = stems(table["image_key"])
     # Some photographs were sent in under more than one case.
-    return table.assign(image_key=names, group=join_groups(table["group"], names, []))
+    return table.assign(image_key=names, group=join_groups(table["group"], names))
 
 
 def _leading_condition(weights: str) -> str:

@@ -6,15 +6,20 @@ from pathlib import Path
 import pandas as pd
 
 from phototype import tables
-from phototype.data.manifest import SPLIT_SPELLINGS, phototypes
+from phototype.data.columns import SPLIT_SPELLINGS
+from phototype.data.manifest import phototypes
 from phototype.errors import PhototypeError, some_of
 from phototype.images import find_images
+from phototype.outputs import written_under
 from phototype.progress import log
 
 _MASK_ENDING = re.compile(r"_(segmentation|mask)$", re.IGNORECASE)
 _PHOTOTYPE_COLUMN = re.compile(r"^(dermatologist_)?fit[sz]patrick|^skin_tone$")
-# With fewer, subfolders of a class are more likely kinds (mild, severe) than patients.
-_MIN_PATIENT_FOLDERS = 6
+# Folders inside a class that are not patients.
+_KIND = (
+    r"(?i)(mild|moderate|severe|early|late|small|medium|large|light|dark|male|female|images?|photos?|originals?|raw|output"
+    r"|aug\w*|clinical|dermoscop\w+|train\w*|val\w*|test\w*|batch|part|grade|stage|level|type|fst|fold)[ _-]*[\div]*"
+)
 
 
 def read_published(path: Path, *required: str) -> pd.DataFrame:
@@ -31,8 +36,8 @@ class Folder:
         self.root = root
         files = find_images(root)
         # Phototype's own output may lie inside the folder that it was made from.
-        own = tuple(f"{path.parent.as_posix()}/" for path in root.glob("*/**/settings.yaml"))
-        files = [path for path in files if not path.as_posix().startswith(own)]
+        own = tuple(f"{path.as_posix()}/" for path in written_under(root))
+        files = [path for path in files if not f"{path.as_posix()}/".startswith(own)]
         self.images = [path for path in files if not _MASK_ENDING.search(path.stem)]
         self._masks: dict[str, list[Path]] = {}
         for path in files:
@@ -90,6 +95,13 @@ class Folder:
             rows.append((path.as_posix(), self._mask_of(path, not repeated), label, patient, split))
         table = pd.DataFrame(rows, columns=["image", "mask", "label", "group", "split"])
         table["label"] = table["label"].mask(table["label"].str.lower() == "images", "")
-        if table["group"].nunique() < _MIN_PATIENT_FOLDERS:
-            table["group"] = ""
-        return table
+        return table if _are_patients(table) else table.assign(group="")
+
+
+def _are_patients(table: pd.DataFrame) -> bool:
+    """Whether the folders inside the classes are patients, and not kinds such as mild and severe."""
+    folders = table.loc[table["group"] != "", ["label", "group"]].drop_duplicates()
+    if folders["group"].nunique() >= 6:
+        return True
+    names = folders.loc[~folders["group"].str.fullmatch(_KIND), "group"]
+    return bool(names.str.contains(r"\d").any() or (folders.loc[names.index, "label"].value_counts() >= 3).any())

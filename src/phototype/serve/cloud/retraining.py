@@ -11,36 +11,24 @@ from typing import Any
 import pandas as pd
 
 from phototype.audit import audit, compare
+from phototype.audit.report import Report
 from phototype.bundles import Bundle, recorded_groups
-from phototype.data.groups import among
 from phototype.data.loading import load_data
 from phototype.data.manifest import is_variant, read_manifest, stack
+from phototype.data.seen import record_of, were_seen
 from phototype.data.splits import carve_validation
 from phototype.errors import PhototypeError
 from phototype.files import write_json
 from phototype.serve.settings import ServeSettings
 from phototype.serve.shelf import Shelf
+from phototype.settings import Role
 from phototype.skin.phototypes import PHOTOTYPES, members
 from phototype.train import TrainSettings
 from phototype.workflows import load_model, train
 from phototype.workflows.prediction import predict_table
 
-# A version is published unasked only if no phototype can have lost this much balanced accuracy.
+# A version is published unasked only if no phototype can have lost this much in any endpoint of the audit's verdict.
 LOWEST_BOUND = -0.05
-# What describes how a model learns, as opposed to which images it was given or where it ran.
-_NOT_RECIPE = {
-    "where",
-    "limit",
-    "folds",
-    "wandb",
-    "device",
-    "devices",
-    "workers",
-    "precision",
-    "compile",
-    "malignant",
-    "positive",
-}
 
 
 def retrain(
@@ -48,7 +36,8 @@ def retrain(
 ) -> Bundle:
     """A model like `parent`, trained through `train` on labelled data plus `lessons`, whose labels are its classes."""
     task = parent.task
-    recipe = {name: value for name, value in parent.provenance["settings"].items() if name not in _NOT_RECIPE}
+    own = TrainSettings(**parent.provenance["settings"]).without(Role.SELECTION, Role.MACHINE)
+    recipe = own.model_dump(exclude_unset=True, exclude={"folds", "devices", "malignant", "positive"})
     # Given the parent's own classes, these settings make the same task again.
     if task.positive == "malignant" and len(task.classes) > 2:
         recipe |= {"task": "multiclass", "malignant": [label for label, flag in task.malignant.items() if flag]}
@@ -76,11 +65,12 @@ def retrain(
 def judge(before: pd.DataFrame, after: pd.DataFrame) -> dict[str, Any]:
     """The paired change for all images and for each phototype, and whether it is safe to publish."""
     groups = _strongest_evidence(compare(before, after))
-    lows = [group["balanced_accuracy"].get("low", -1) for group in groups.values()]
+    # An endpoint that the hold-out can't measure is not shown to be safe.
+    lows = [change.get("low", -1) for group in groups.values() for change in group["endpoints"].values()]
     return {"groups": groups, "safe": min(lows) > LOWEST_BOUND}
 
 
-def _strongest_evidence(report: dict[str, Any]) -> dict[str, Any]:
+def _strongest_evidence(report: Report) -> dict[str, Any]:
     """All photographs; each recorded phototype; and restyled images for the phototypes that those leave out."""
     groups, covered = (
         {f"all {modality}".replace("all all", "all"): figures for modality, figures in report["overall"].items()},
@@ -118,7 +108,7 @@ def run_job(folder: Path) -> dict[str, Any]:
         return {"figures": _figures(before)}
     labelled = load_data(settings.data) if settings.data else None
     if labelled is not None:
-        labelled = labelled[~among(labelled["group"], holdout["group"])]
+        labelled = labelled[~were_seen(labelled, record_of(holdout), same_patients=True)]
     overrides = TrainSettings.load(settings.train_config).model_dump(exclude_unset=True)
     child = retrain(parent, labelled, read_manifest(folder / "lessons.csv"), folder / "run", **overrides)
     child = replace(child, provenance=child.provenance | {"validated_on": recorded_groups(holdout)})

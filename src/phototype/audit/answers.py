@@ -1,0 +1,122 @@
+"""What was true and what the model said, as text and probabilities, with one spelling for each class."""
+
+import difflib
+import re
+from dataclasses import dataclass
+
+import pandas as pd
+
+from phototype.audit.settings import CompareSettings
+from phototype.data.columns import find_role
+from phototype.data.labels import BINARY_CLASSES, label_key, malignancy_by_name, unify_labels
+from phototype.errors import PhototypeError
+from phototype.tables import find_column, is_blank, numbers, refuse_cells, whole_numbers
+
+# What tools write in place of a prediction. Each counts as a class after all if some row has it as its label.
+_NO_ANSWER = (
+    r"none|error|fail(ed|ure)?|abstain(ed)?|reject(ed)?|unknown|unreadable|ungradable|no (answer|prediction)|[-?]"
+)
+
+
+@dataclass(frozen=True)
+class Answers:
+    labels: pd.Series
+    predicted: pd.Series | None
+    """It is "" where the model gave no answer, and None if the table has only a score."""
+    probabilities: dict[str, pd.Series]
+    """Each class's probability."""
+    p_malignant: pd.Series | None
+    """A probability of malignancy that stands beside those of the diagnoses, and so is no class of its own."""
+
+    def classes_of_model(self) -> set[str]:
+        """The classes that the model has a probability for, or ever names."""
+        return {*self.probabilities, *(() if self.predicted is None else self.predicted.unique())} - {""}
+
+
+def read_answers(table: pd.DataFrame, label_column: str, settings: CompareSettings) -> Answers:
+    """Read the labels, predictions and probabilities of a table whose rows all have a label."""
+    labels, predicted = unify_labels(whole_numbers(table[label_column])), None
+    spelling = {label_key(label): label for label in labels.unique()}
+
+    def spell(text: str) -> str:
+        return spelling.setdefault(label_key(text), text)
+
+    if column := find_role(table, "prediction", settings.prediction_column, other_than=[label_column]):
+        said = whole_numbers(table[column]).mask(is_blank(table[column]), "")
+        refuse_cells(said, (said == "") & (said == "").all(), "the predicted label")
+        silent = [
+            text for text in said.unique() if re.fullmatch(_NO_ANSWER, key := label_key(text)) and key not in spelling
+        ]
+        predicted = said.mask(said.isin(silent), "")
+        predicted = predicted.map({text: text and spell(text) for text in predicted.unique()}).astype("str")
+
+    used = set(spelling.values())
+    columns = [name for name in table if name[:2].lower() in ("p_", "p ")]
+    columns = [name for name in columns if label_key(name[2:]) in spelling or _holds_fractions(table[name])]
+    probabilities = {spell(name[2:]): read_probabilities(table[name]) for name in columns}
+    if len(probabilities) < len(columns):
+        raise PhototypeError(f"Two of the columns {', '.join(columns)} are for one class. Keep one.")
+    totals = _totals_among(probabilities, used)
+    probabilities = {name: values for name, values in probabilities.items() if label_key(name) not in totals}
+    if predicted is None and len(probabilities) > 1 and not settings.score_column:
+        frame = pd.DataFrame(probabilities)
+        predicted = frame.fillna(0).idxmax(axis=1).astype("str").mask(frame.isna().any(axis=1), "")
+    answers = Answers(labels, predicted, probabilities, totals.get("malignant"))
+    # Phototype's own predictions are its model's exact classes.
+    if "seen_in_training" not in table:
+        _refuse_near_spellings(answers)
+    return answers
+
+
+def _totals_among(probabilities: dict[str, pd.Series], used: set[str]) -> dict[str, pd.Series]:
+    """p_malignant and p_benign, where they sum up the other columns and are not classes beside them."""
+    totals = {name: values for name, values in probabilities.items() if label_key(name) in BINARY_CLASSES}
+    others = [values for name, values in probabilities.items() if name not in totals]
+    whole = len(others) > 1 and bool((pd.concat(others, axis=1).sum(axis=1, skipna=False).dropna() > 0.97).all())
+    return {label_key(name): values for name, values in totals.items() if whole or (others and name not in used)}
+
+
+def _refuse_near_spellings(answers: Answers) -> None:
+    """A prediction that is nearly a label would otherwise count as a wrong answer, in silence."""
+    labels, classes = set(answers.labels.unique()), answers.classes_of_model()
+    for answer in sorted(classes - labels):
+        for label in sorted(labels):
+            # Where the model has a probability for each of the two names, they are two classes.
+            if not {answer, label} <= set(answers.probabilities) and _nearly_same(answer, label, label in classes):
+                raise PhototypeError(
+                    f"The model says '{answer}', which is no row's label, and the labels have '{label}'. If they are "
+                    "one class, spell them alike. If not, add a p_<class> column for each."
+                )
+
+
+def _nearly_same(answer: str, label: str, label_is_answered: bool) -> bool:
+    first, second = label_key(answer), label_key(label)
+    opposite = {malignancy_by_name(answer), malignancy_by_name(label)} == {"true", "false"}
+    if opposite or first in BINARY_CLASSES or re.sub(r"\D", "", first) != re.sub(r"\D", "", second):
+        return False
+    shortened = (
+        not label_is_answered
+        and second not in BINARY_CLASSES
+        and (first.startswith(second) or second.startswith(first))
+    )
+    return shortened or difflib.SequenceMatcher(None, first, second).ratio() >= 0.85
+
+
+def _holds_fractions(column: pd.Series) -> bool:
+    """Tells a class that no row has (p_df) from a column that only looks like one (p_id)."""
+    cells = column[~is_blank(column)].head(100)
+    return len(cells) > 0 and bool(cells.str.fullmatch(r"0?[.,]\d+|0|1([.,]0*)?|[\d.,]+[eE]-\d+|[\d.,]+ ?%").all())
+
+
+def read_probabilities(column: pd.Series) -> pd.Series:
+    """A column of probabilities, with NaN where the model gave none."""
+    values = numbers(column)
+    refuse_cells(column, values.notna() & ~values.between(-1e-6, 1 + 1e-6), "a probability from 0 to 1")
+    return values.clip(0, 1)
+
+
+def read_score(table: pd.DataFrame, name: str) -> pd.Series:
+    """The column `name` as probabilities, of which there must be some."""
+    column = table[find_column(table, name)]
+    refuse_cells(column, is_blank(column) & is_blank(column).all(), "a probability from 0 to 1")
+    return read_probabilities(column)

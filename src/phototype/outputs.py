@@ -1,0 +1,128 @@
+"""The one guard and the one lock of everything that commands write.
+
+A command may replace its own earlier output and nothing else, and only one command writes to a place at a time.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from phototype.errors import PhototypeError, some_of
+from phototype.files import PathLike
+
+
+@dataclass(frozen=True)
+class Output:
+    """A kind of folder that a command fills."""
+
+    name: str
+    writes: tuple[str, ...]
+    """The files and folders that the command puts in it."""
+    known_by: str
+    """The pattern of a file that shows a folder to be of this kind."""
+    saying: bytes = b""
+    """What that file must say, if its name is not enough."""
+
+    def holds(self, folder: Path) -> bool:
+        return any(not self.saying or self.saying in path.read_bytes() for path in folder.glob(self.known_by))
+
+
+_REPORT = ("report.html", "report.json")
+_RUN = (*_REPORT, "settings.yaml", "audit-settings.yaml", "model", "model-card.md", "predictions.csv")
+
+VARIANTS = Output("variants", ("images", "manifest.csv", "settings.yaml", "data-card.json", "report.html"), ".journal")
+STUDY = Output("a study", (*_REPORT, "settings.yaml", "runs", "variants"), "runs/*/*/arm.json")
+RUN = Output("a training run", (*_RUN, "metrics.csv", "curves.png"), "checkpoints/run.json")
+MODEL = Output("a fitted model", (*_RUN, "accuracy-by-k.png", "curves.png"), "model/model.json")
+FOLDS = Output("a cross-validation", _RUN, "fold-1/checkpoints/run.json")
+PROTOCOLS = Output("the psoriasis protocols", (*_REPORT, "settings.yaml"), "settings.yaml", b"shuffle_labels:")
+COMPARISON = Output("a comparison", (*_REPORT, "compare-settings.yaml"), "compare-settings.yaml")
+AUDIT = Output("an audit", (*_REPORT, "audit-settings.yaml"), "audit-settings.yaml")
+# A run holds a model and an audit, so the first that fits is the folder's kind.
+_KINDS = (VARIANTS, STUDY, RUN, MODEL, FOLDS, PROTOCOLS, COMPARISON, AUDIT)
+# Where a run keeps its decoded images until it ends.
+CACHE = ".phototype-cache"
+_LOCK = ".phototype.lock"
+
+
+def kind_of(folder: Path) -> Output | None:
+    """Which command's output a folder is, if any's."""
+    return next((kind for kind in _KINDS if kind.holds(folder)), None)
+
+
+def written_under(root: Path) -> list[Path]:
+    """The files and folders that commands wrote in and under `root`, which are not part of its data set."""
+    folders = (settings.parent for settings in root.glob("**/settings.yaml"))
+    return [folder / name for folder in folders if (kind := kind_of(folder)) for name in (*kind.writes, "wandb")]
+
+
+def _guard_folder(out: Path, kind: Output, *, reusable: bool = True) -> None:
+    if out.exists() and not out.is_dir():
+        raise PhototypeError(f"{out} is a file, and this command writes a folder. Choose another --out.")
+    owner = kind_of(out)
+    if reusable and owner is kind:
+        return
+    if taken := [name for name in kind.writes if (out / name).exists()]:
+        held = f"{owner.name} ({some_of(taken, 3)})" if owner else some_of(taken, 3)
+        raise PhototypeError(f"{out} holds {held}, which this would overwrite. Choose another --out.")
+
+
+@contextmanager
+def claim_folder(out: PathLike, kind: Output, *, reusable: bool = True, rank: int = 0) -> Iterator[Path]:
+    """Refuse a folder in which `kind` would replace what it did not write, and keep other commands out of it.
+
+    Unless `reusable`, its own earlier output is refused too. Each `rank` of a job claims its own place.
+    """
+    out = Path(out)
+    if not out.is_dir():
+        _guard_folder(out, kind)
+    with lock(out, rank):
+        _guard_folder(out, kind, reusable=reusable)
+        yield out
+
+
+@contextmanager
+def claim_file(out: PathLike) -> Iterator[Path | None]:
+    """Keep other commands away from one file. Yields it if it has content, which the caller must know for its own."""
+    out = Path(out)
+    if out.is_dir():
+        raise PhototypeError(f"{out} is a folder, and this command writes a file. Add a file name to --out.")
+    if (owner := kind_of(out.parent)) and out.name in owner.writes:
+        raise PhototypeError(f"{out} is part of {owner.name}, which this would overwrite. Choose another --out.")
+    with _held(out.with_name(f".{out.name}{_LOCK}"), out):
+        yield out if out.exists() and out.stat().st_size else None
+
+
+def not_ours(path: Path, why: str = "is not an earlier output of this command") -> PhototypeError:
+    """The refusal to replace a file."""
+    return PhototypeError(f"{path} exists and {why}. Choose another --out, or delete it.")
+
+
+def lock(folder: Path, rank: int = 0) -> AbstractContextManager[None]:
+    """Keep other commands out of a folder until the block ends."""
+    return _held(folder / (f"{_LOCK}-{rank}" if rank else _LOCK), folder)
+
+
+@contextmanager
+def _held(path: Path, out: Path) -> Iterator[None]:
+    """Hold the lock file at `path`, which protects `out`. The system releases it if the process is killed."""
+    is_new = not path.parent.exists()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    held = filelock.FileLock(path)
+    try:
+        held.acquire(timeout=0)
+    except filelock.Timeout:
+        raise PhototypeError(f"Another command is writing to {out}. Wait for it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        # Removed while still held, so that no other command can have locked the file that goes.
+        with suppress(OSError):
+            path.unlink()
+        held.release()
+        if is_new:
+            with suppress(OSError):
+                path.parent.rmdir()

@@ -1,0 +1,27 @@
+where: []
+limit: null
+sample: proportional
+seed: 0
+val_share: 0.15
+test_share: 0.15
+phototypes:
+- VI
+method: pigment
+references: null
+targets: null
+masks: train
+backbone: vgg19
+weights: null
+size: 512
+steps: 10
+alpha: 1.0
+beta: 10.0
+optimizer: sgd
+learning_rate: null
+recipe: guided
+ssim_window: gaussian
+format: png
+batch_size: null
+device: auto
+precision: auto
+compile: auto
