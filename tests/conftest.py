@@ -19,6 +19,11 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def no_stored_hashes(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path_factory.getbasetemp() / name)
+
+
 @pytest.fixture
 def run(capsys):
     """The real command line. It checks the exit status, and returns all that was printed."""

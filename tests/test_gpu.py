@@ -79,13 +79,20 @@ def test_the_batch_halves_until_it_fits(drawn, vgg_weights, tmp_path):
 @pytest.mark.parametrize(
     "values", [{"compile": "auto", "consistency": 1}, {"compile": "always", "colour": "none"}], ids=str
 )
-def test_replayed_training_gives_the_same_model(drawn, tmp_path, values):
+def test_replayed_training_gives_the_same_model(drawn, tmp_path, values, caplog):
     settings = TrainSettings(model="lenet5", epochs=3, dropout=0, restyle=False, precision="fp32", **values)
     train(drawn, tmp_path / "replayed", settings)
     train(drawn, tmp_path / "plain", settings.replace(compile="never"))
     replayed, plain = (pd.read_csv(tmp_path / name / "metrics.csv")["val_loss"] for name in ("replayed", "plain"))
     assert replayed.tolist() == pytest.approx(plain.tolist(), abs=2e-3)
     assert plain.nunique() == 3
+    assert "carries on without it" not in caplog.text
+
+
+def test_the_default_recipe_keeps_its_graph(drawn, tmp_path, caplog):
+    train(drawn, tmp_path, TrainSettings(pretrained=False, size=64, epochs=3, restyle=False))
+    assert pd.read_csv(tmp_path / "metrics.csv")["val_loss"].nunique() == 3
+    assert "carries on without it" not in caplog.text
 
 
 def test_a_resumed_run_goes_on_as_an_unbroken_one(drawn, tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
-from phototype.data import DataSettings, assign_splits, check, load_data, read_manifest, write_manifest
+from phototype.data import DataSettings, assign_splits, check, hashing, load_data, read_manifest, write_manifest
 from phototype.data.groups import stems
 from phototype.data.loading import load_split_data
 from phototype.errors import PhototypeError
@@ -272,3 +272,13 @@ def test_where_matches_a_value_with_a_comma_and_any_spelling():
         "Melanoma, NOS",
         "nv",
     ]
+
+
+def test_stored_hashes_spare_the_decoding_and_notice_a_changed_file(tmp_path, monkeypatch):
+    paths = [save(photo(n), tmp_path / f"{n}.jpg") for n in range(3)]
+    monkeypatch.setattr(hashing, "_IMAGES_THAT_REPAY_A_FILE", 2)
+    first, decode, decoded = hashing.hash_files(paths), hashing._hash_file, []
+    monkeypatch.setattr(hashing, "_known", {})
+    monkeypatch.setattr(hashing, "_hash_file", lambda path: decoded.append(path) or decode(path))
+    save(photo(0), tmp_path / "2.jpg")
+    assert (hashing.hash_files(paths), decoded) == ([first[0], first[1], first[0]], paths[2:])

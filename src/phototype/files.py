@@ -56,17 +56,18 @@ def content_hash(path: str) -> str:
 
 
 @lru_cache(200_000)
-def _remembered_hash(path: str, stamp: int) -> str:
+def _remembered_hash(path: str, stamp: bytes) -> str:
     return sha256(path)
 
 
-def revision(path: str) -> int:
-    """A number that changes whenever the file is written, even if its date is then set back. 0 if it is missing."""
+def revision(path: str) -> bytes:
+    """A stamp that changes whenever the file is written, even if its date is then set back. Empty if it is missing."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
-        return 0
-    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)) * S_ISREG(status.st_mode)
+        return b""
+    facts = (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=12).digest() if S_ISREG(status.st_mode) else b""
 
 
 def relative_to(path: PathLike, folder: PathLike) -> str:

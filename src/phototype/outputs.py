@@ -3,6 +3,7 @@
 A command may replace its own earlier output and nothing else, and only one command writes to a place at a time.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -55,8 +56,15 @@ def kind_of(folder: Path) -> Output | None:
 
 def written_under(root: Path) -> list[Path]:
     """The files and folders that commands wrote in and under `root`, which are not part of its data set."""
-    folders = (settings.parent for settings in root.glob("**/settings.yaml"))
-    return [folder / name for folder in folders if (kind := kind_of(folder)) for name in (*kind.writes, "wandb")]
+    # Variants may be unfinished, or may have been copied without their hidden journal.
+    written: list[Path] = []
+    for place, folders, files in os.walk(root):
+        if "settings.yaml" in files or ".journal" in folders:
+            kind = kind_of(Path(place)) or (VARIANTS if "data-card.json" in files else None)
+            names = (*kind.writes, "wandb") if kind else ()
+            written += [Path(place, name) for name in names]
+            folders[:] = set(folders) - set(names)
+    return written
 
 
 def _guard_folder(out: Path, kind: Output, *, reusable: bool = True) -> None:

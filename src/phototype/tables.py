@@ -84,7 +84,8 @@ def _with_header(
     top = cells.head(_TOP_LINES)
     matches, widths = _expected_names(top, expected), (top != "").sum(axis=1)
     # One familiar word may be a title, or a value under a header of unfamiliar names, so then the width counts.
-    wide = (widths == widths.max()) | ((matches > 0) & (widths > 1))
+    # A column of row numbers often has no name.
+    wide = (widths + (top.iloc[:, 0] == "") >= widths.max()) | ((matches > 0) & (widths > 1))
     if widths.max() == 1 and matches.any():
         wide = matches > 0
     header_line = (matches if matches.max() > 1 else wide).idxmax()

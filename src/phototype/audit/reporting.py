@@ -63,7 +63,7 @@ def save_report(report: Report, out: PathLike, kind: Output, settings: CompareSe
     """Write a report into a folder of its own. An earlier one on other tables is kept beside it, with a number."""
     with claim_folder(out, kind) as folder:
         saved = folder / "report.json"
-        if saved.exists() and json.loads(saved.read_text("utf-8")).get("tables") != report["tables"]:
+        if saved.exists() and _tables_of(saved) != report["tables"]:
             kept = next(path for number in itertools.count(1) if not (path := folder / f"earlier-{number}").exists())
             kept.mkdir()
             for path in filter(Path.exists, (folder / name for name in kind.writes)):
@@ -71,6 +71,13 @@ def save_report(report: Report, out: PathLike, kind: Output, settings: CompareSe
             log.info(f"The report that was in {folder} may be of other tables, so it is kept in {kept}.")
         settings.save(folder, prefix)
         report.write(folder)
+
+
+def _tables_of(saved: Path) -> list[str] | None:
+    try:
+        return json.loads(saved.read_bytes())["tables"]
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _figures(cases: Cases, rows: pd.DataFrame) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from phototype.data.columns import id_keys
-from phototype.data.duplicates import as_signs, hash_files, near_pairs
+from phototype.data.duplicates import as_signs, near_pairs
 from phototype.data.groups import (
     complete_groups,
     content_hashes,
@@ -18,6 +18,7 @@ from phototype.data.groups import (
     patient_keys,
     unify_groups,
 )
+from phototype.data.hashing import hash_files
 from phototype.data.labels import unify_labels
 from phototype.data.loading import Data, as_parts, find_unreadable, merge_rows, read_data_sets
 from phototype.data.manifest import is_variant, stack

@@ -87,6 +87,12 @@ def find_role(table: pd.DataFrame, role: str, named: str | None = None, *, other
     return empty
 
 
+def column_called(table: pd.DataFrame, name: str) -> str:
+    """The column that a user means by `name`, which may be that of its role, as "label" is for a column called dx."""
+    is_role = name.lower() in _OPTIONS and bare_name(name) not in map(bare_name, table.columns)
+    return (is_role and find_role(table, name.lower())) or find_column(table, name)
+
+
 def _fits(column: pd.Series, role: str) -> bool:
     values = column[~is_blank(column)].unique().tolist()
     if role == "phototype":

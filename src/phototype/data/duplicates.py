@@ -2,15 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from phototype.errors import UnreadableImageError
-from phototype.files import revision
-from phototype.images import read_image, resize
-from phototype.progress import map_in_chunks
+from phototype.images import resize
 
 SIDE, BAND = 64, 20
 # The lowest frequencies only say "a blob in the middle", which is true of every lesion.
@@ -56,19 +52,6 @@ def _inside_frame(grey: np.ndarray, top: float) -> np.ndarray | None:
 
 def _blur(values: np.ndarray, sigma: int) -> np.ndarray:
     return cv2.GaussianBlur(values, (4 * sigma + 1,) * 2, sigma, borderType=cv2.BORDER_REFLECT)
-
-
-def hash_files(paths: Sequence[str]) -> list[bytes | str]:
-    """Each file's perceptual hash, or why it can't be read."""
-    return map_in_chunks(lambda path: _hash_file(path, revision(path)), paths, "Looking for copies")
-
-
-@lru_cache(200_000)
-def _hash_file(path: str, revision: object) -> bytes | str:
-    try:
-        return perceptual_hash(read_image(path, at_least=2 * SIDE))
-    except UnreadableImageError as error:
-        return str(error)
 
 
 def as_signs(hashes: Sequence[bytes | str]) -> np.ndarray:

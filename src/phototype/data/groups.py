@@ -11,7 +11,8 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from phototype.data.catalogue import COLLECTIONS
 from phototype.data.columns import find_role, id_keys, optional_column
-from phototype.data.duplicates import as_signs, hash_files, near_pairs
+from phototype.data.duplicates import as_signs, near_pairs
+from phototype.data.hashing import hash_files
 from phototype.data.manifest import origin
 from phototype.files import content_hash
 from phototype.progress import map_in_chunks

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from phototype import images, tables
-from phototype.data.columns import find_role, id_keys
+from phototype.data.columns import column_called, find_role, id_keys
 from phototype.data.groups import complete_groups, unify_groups
 from phototype.data.importers import read_folder
 from phototype.data.labels import label_keys, unify_labels
@@ -183,7 +183,7 @@ def select(table: pd.DataFrame, where: Sequence[str]) -> pd.DataFrame:
         conditions[-1][1].append(value.strip())
     for name, values in conditions:
         negated, name = name.endswith("!"), name.removesuffix("!")
-        column = table[tables.find_column(table, name)]
+        column = table[column_called(table, name)]
         wanted = pd.Series(tables.rejoin_commas(values, column.unique()), name=name, dtype="str")
         matches = _spelling_keys(column).isin(_spelling_keys(wanted.rename(column.name))) ^ negated
         if not matches.any():

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from phototype.data.columns import id_keys
-from phototype.data.duplicates import as_signs, hash_files, near_pairs
+from phototype.data.duplicates import as_signs, near_pairs
 from phototype.data.groups import identities, is_local, patient_keys
+from phototype.data.hashing import hash_files
 from phototype.data.manifest import origin
 from phototype.errors import some_of
 from phototype.progress import log

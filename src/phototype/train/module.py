@@ -169,14 +169,18 @@ class ClassifierTraining(lightning.LightningModule):
         self._loss_sum += loss.detach()
         return loss
 
-    def _plain_gradient(self, columns: list[Tensor]) -> Tensor:
+    def _plain_gradient(self, columns: list[Tensor]) -> Tensor | None:
         """The gradient that the next replay should give. The random draws and the buffers are left as they were."""
-        before = [buffer.clone() for buffer in self.buffers()]
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            gradients = torch.autograd.grad(self._loss(*columns), list(self.classifier.parameters()), allow_unused=True)
-        for buffer, value in zip(self.buffers(), before, strict=True):
-            buffer.copy_(value)
-        return _flat(gradients)
+        before, parameters = [buffer.clone() for buffer in self.buffers()], list(self.classifier.parameters())
+        try:
+            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                return _flat(torch.autograd.grad(self._loss(*columns), parameters, allow_unused=True))
+        except torch.OutOfMemoryError:
+            # The graph keeps memory of its own, so there may be no room for both. The weights are still watched.
+            return None
+        finally:
+            for buffer, value in zip(self.buffers(), before, strict=True):
+                buffer.copy_(value)
 
     def _stop_replaying(self, why: str) -> None:
         log.warning(
