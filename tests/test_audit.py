@@ -144,7 +144,7 @@ def test_labels_stay_text_in_the_page(run, tmp_path):
     [
         (scored({"I": 0.85, "V-VI": 0.85}), "within_tolerance", "less than 10 points"),
         (scored({"I": 0.85, "VI": 0.65}), "gap", "worse for phototype VI than for I, by 20 points"),
-        (scored({"I": 0.85, "IV": 0.85}), "inconclusive", "no image of phototype V or VI"),
+        (scored({"I": 0.85, "IV": 0.85}), "inconclusive", "known to be of phototype V or VI"),
         (scored({"I": 0.85, "VI": 0.85}, prediction="nv"), "inconclusive", "beat chance"),
         (scored({"I": 0.85, "VI": 0.85}, phototype_source="synthetic"), "inconclusive", "restyled images can't"),
         (scored({"I": 0.85, "VI": 0.4}, phototype_source="estimated"), "inconclusive", "estimated tones can't"),

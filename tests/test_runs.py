@@ -1,5 +1,6 @@
 """Runs that are what they say: their weights, their data, their processes, and what they leave alone."""
 
+import argparse
 import errno
 import io
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -59,6 +61,7 @@ def prefixed(state, prefix):
         lambda state: prefixed(state, "network."),
         lambda state: {"epoch": 3, "state_dict": prefixed(state, "model._orig_mod.") | {"loss.weight": torch.ones(2)}},
         lambda state: {name: value for name, value in state.items() if not name.startswith("fc.")},
+        lambda state: {"model": state, "args": argparse.Namespace(lr=0.1), "best": np.float64(0.9)},
     ],
 )
 def test_wrapped_weights_load_whole(resnet, tmp_path, wrap):
@@ -284,6 +287,8 @@ def test_nothing_of_the_users_is_replaced_or_hidden(run, trained, drawn, tmp_pat
     run("predict", trained, drawn, "--out", tmp_path / "p.csv")
     run("predict", trained, drawn, "--out", tmp_path / "noted.csv")
     write_table(pd.read_csv(tmp_path / "noted.csv").assign(remark="seen"), tmp_path / "noted.csv")
+    run("predict", trained, drawn, "--out", tmp_path / "toned.csv")
+    write_table(pd.read_csv(tmp_path / "toned.csv").assign(phototype="V"), tmp_path / "toned.csv")
     run("export", trained, "--out", tmp_path / "m.onnx")
     predictions = trained / "predictions.csv"
     run("compare", predictions, predictions, "--out", tmp_path / "comparison")
@@ -298,6 +303,7 @@ def test_nothing_of_the_users_is_replaced_or_hidden(run, trained, drawn, tmp_pat
         ("export", tmp_path / "second", "m.onnx"),
         ("predict", tmp_path / "second", drawn, "p.csv"),
         ("predict", trained, drawn, "noted.csv"),
+        ("predict", trained, drawn, "toned.csv"),
         ("predict", trained, drawn, "q.csv"),
         ("predict", trained, drawn, other / "predictions.csv"),
         ("predict", trained, data, data / "manifest.csv"),
@@ -311,6 +317,14 @@ def test_nothing_of_the_users_is_replaced_or_hidden(run, trained, drawn, tmp_pat
     ]:
         assert "--out" in run(*command, "--out", tmp_path / out, status=2)
     assert contents(tmp_path) == before
+
+
+def test_an_edited_model_card_is_kept_when_a_run_goes_on(run, drawn, tmp_path):
+    for epochs in (1, 2, 3):
+        run("train", drawn, *LENET, "--epochs", epochs, "--out", tmp_path)
+        if epochs == 1:
+            (tmp_path / "model-card.md").write_text("Intended use: teaching")
+    assert [path.read_text() for path in tmp_path.glob("*-edited-*")] == ["Intended use: teaching"]
 
 
 def test_a_users_own_settings_file_hides_no_image(drawn, tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
 from phototype.data import DataSettings, assign_splits, check, hashing, load_data, read_manifest, write_manifest
 from phototype.data.groups import stems
@@ -40,7 +40,7 @@ def sides_of(table, key):
     return table.groupby(key)["split"].nunique().max()
 
 
-@pytest.mark.parametrize("column", ["patient_id", "lesion_id", "Patient ID", "subject"])
+@pytest.mark.parametrize("column", ["patient_id", "lesion_id", "Patient ID", "subject", "anon_patient_uid", "lesion"])
 def test_a_manifest_is_split_checked_and_audited_by_its_ids(run, drawn, tmp_path, column):
     table = load_data(drawn)[["image", "label"]].assign(**{column: [n // 8 * 2 + n % 2 for n in range(48)]})
     path = write_table(table, tmp_path / "m.csv")
@@ -107,6 +107,8 @@ def test_any_number_of_copies_stay_on_one_side(tmp_path):
         lambda image: ImageEnhance.Brightness(image).enhance(0.6),
         lambda image: image.resize((224, 224)),
         lambda image: image.transpose(Image.Transpose.ROTATE_90).resize((72, 96)),
+        lambda image: ImageOps.pad(image, (224, 224)),
+        lambda image: ImageOps.expand(image, 16, "white"),
         lambda image: image,
     ]
     for n in range(12):
@@ -181,6 +183,16 @@ def test_a_few_patient_folders_are_patients(tmp_path, folders, patients):
     for number, name in enumerate(folders * 2):
         save(photo(number), tmp_path / "mel" / name / f"{number}.jpg")
     assert load_data(tmp_path)["group"].nunique() == len(folders) * (1 if patients else 2)
+
+
+def test_patients_are_found_below_a_folder_for_the_kind_of_image(tmp_path):
+    for number in range(6):
+        save(
+            photo(number),
+            tmp_path / "mel" / ("clinical", "dermoscopic")[number % 2] / f"patient{number // 2}" / "a.jpg",
+        )
+    assert load_data(tmp_path)["group"].nunique() == 3
+    assert load_data(listing(3).assign(group=["P-007", "P007", "p_7"]))["group"].nunique() == 1
 
 
 def test_spellings_of_one_id_are_one_patient(tmp_path):

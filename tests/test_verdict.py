@@ -90,7 +90,9 @@ def test_what_is_absent_is_named(gate):
     printed = gate(table, verdict="inconclusive")
     assert "The recall of melanoma can't be compared: there is no such case for V, VI" in printed
     assert "The sensitivity can't be compared" in printed
-    assert "no light skin: no image of phototype I or II" in gate(fair("V", "VI"), verdict="inconclusive")
+    assert "no light skin: no image is known to be of phototype I or II" in gate(
+        fair("V", "VI"), verdict="inconclusive"
+    )
     assert "no dark skin" in gate(fair("I", "IV-VI"), verdict="inconclusive")
     gate(fair("I-IV", "V-VI"), verdict="within_tolerance")
 
@@ -198,7 +200,7 @@ def test_benign_is_never_taken_for_the_positive():
 
 def test_a_label_of_unknown_malignancy_stops_a_pass(gate):
     table = cases({tone: dict.fromkeys(("mel", "nv", "kaposi"), 0.9) for tone in ("I", "VI")})
-    assert "Name them all with --positive" in gate(table, verdict="inconclusive")
+    assert "whether kaposi are malignant" in gate(table, verdict="inconclusive")
     gate(table, "--positive", "mel", "kaposi", verdict="within_tolerance")
 
 
@@ -328,3 +330,78 @@ def test_the_report_is_typed_and_still_its_json(tmp_path):
     assert report.gaps()["endpoint"].tolist() == ["sensitivity", "specificity", "mean recall"]
     assert report.sections[0].title == "Recorded phototype"
     assert "Within tolerance" in report._repr_html_()
+
+
+def hidden_gap(count=1000):
+    """Seven classes, of which only melanoma is worse on VI."""
+    return cases({"I": dict.fromkeys(SEVEN, 0.9), "VI": dict.fromkeys(SEVEN, 0.9) | {"mel": 0.45}}, count)
+
+
+def test_where_nothing_is_known_to_be_positive_any_class_may_be_the_cancer():
+    assert "in recall of 4" in audit(hidden_gap().replace({name: str(n) for n, name in enumerate(SEVEN)})).summary
+
+
+def test_a_rare_cancer_shows_its_gap_but_does_not_hold_up_a_pass():
+    def table(recall):
+        return binary(
+            cases({tone: {"bcc": 0.9, "nv": 0.9, "akiec": (own, 60)} for tone, own in (("I", 0.9), ("VI", recall))})
+        )
+
+    assert ("in recall of akiec" in audit(table(0.4)).summary, audit(table(0.9)).passed) == (True, True)
+
+
+@pytest.mark.parametrize("column", ["histopathology", "diagnosis_3", "subtype"])
+def test_the_diagnosis_is_found_by_the_cancers_in_it(column):
+    assert "in recall of melanoma" in audit(binary(hidden_gap()).rename(columns={"original_label": column})).summary
+
+
+@pytest.mark.parametrize(
+    ("column", "train", "test"),
+    [
+        ("phase", "train", "test"),
+        ("set", "Training set", "external"),
+        ("is_train", 1, 0),
+        ("is_test", "no", "yes"),
+        ("split", "dev", "eval"),
+    ],
+)
+def test_training_rows_are_known_under_any_name(column, train, test):
+    table = pd.concat([fair("I", "VI").assign(**{column: train}), fair("I", "VI", count=10).assign(**{column: test})])
+    assert audit(table).overall["all"]["n"] == 40
+    assert (load_data(table.assign(image=[f"{n}.jpg" for n in range(2040)]))["split"] == "test").sum() == 40
+
+
+def test_a_split_in_numbers_is_asked_about():
+    with pytest.raises(PhototypeError, match="--where split=VALUE"):
+        audit(fair("I", "VI").assign(split=[0, 1] * 1000))
+
+
+def test_somebody_elses_passed_column_drops_nothing():
+    table = hidden_gap(300)
+    assert audit(table.assign(passed=table["label"] == table["prediction"])).verdict == "gap"
+
+
+def test_several_models_are_never_pooled():
+    table = fair("I", "VI").assign(image=range(2000))
+    with pytest.raises(PhototypeError, match="--where model=A"):
+        audit(pd.concat([table.assign(model="A"), table.assign(model="B")]))
+    assert audit(table.assign(model_id=["fold 1", "fold 2"] * 1000)).passed
+
+
+def test_other_names_for_tones_modalities_and_arms():
+    assert "estimated tones can't show" in audit(fair("I", "VI", by="predicted_fst")).reasons[0]
+    assert not audit(fair("1", "3", by="Hauttyp"), settings=AuditSettings(by="Hauttyp")).passed
+    table = fair("I", "VI").assign(image_type=["dermoscopic", "clinical: close-up"] * 1000)
+    assert [section.modality for section in audit(table).sections] == ["dermoscopic", "clinical"]
+    assert audit(fair("I", "VI").assign(group=["case", "control"] * 1000, patient_id=range(2000))).passed
+
+
+@pytest.mark.parametrize("negative", ["negative for melanoma", "melanoma mimic", "not melanoma", "non-melanoma"])
+def test_a_label_that_denies_a_cancer_is_no_cancer(negative):
+    report = audit(cases({"I": {"mel": 0.9, "nv": 0.9}, "VI": {"mel": 0.5, "nv": 0.9}}).replace("nv", negative))
+    assert (report.verdict, report.groups["VI"]["accuracy"]["value"]) == ("gap", 0.7)
+
+
+def test_cancers_that_two_groups_do_not_share_are_still_shown():
+    table = binary(cases({"I": {"mel": 0.9, "nv": 0.9}, "VI": {"bcc": 0.5, "nv": 0.9}}))
+    assert "it is 0.90 for I and 0.50 for VI" in " ".join(audit(table).reasons)

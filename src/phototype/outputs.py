@@ -3,6 +3,7 @@
 A command may replace its own earlier output and nothing else, and only one command writes to a place at a time.
 """
 
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,7 +13,8 @@ from pathlib import Path
 import filelock
 
 from phototype.errors import PhototypeError, some_of
-from phototype.files import PathLike
+from phototype.files import PathLike, sha256, write_file
+from phototype.progress import log
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,18 @@ def claim_file(out: PathLike) -> Iterator[Path | None]:
         raise PhototypeError(f"{out} is part of {owner.name}, which this would overwrite. Choose another --out.")
     with _held(out.with_name(f".{out.name}{_LOCK}"), out):
         yield out if out.exists() and out.stat().st_size else None
+
+
+@contextmanager
+def keeping_edits(path: Path, receipts: Path) -> Iterator[None]:
+    """For a block that writes `path` again. If the user has changed it since the last, their version is kept."""
+    receipt = receipts / f"{path.name}.sha256"
+    if path.exists() and receipt.exists() and receipt.read_text("utf-8") != sha256(path):
+        names = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        log.warning(f"{path} had been edited, so that version is kept as {kept}.")
+    yield
+    write_file(receipt, sha256(path))
 
 
 def not_ours(path: Path, why: str = "is not an earlier output of this command") -> PhototypeError:

@@ -14,7 +14,8 @@ from phototype.tables import find_column, is_blank, numbers, refuse_cells, whole
 
 # What tools write in place of a prediction. Each counts as a class after all if some row has it as its label.
 _NO_ANSWER = (
-    r"none|error|fail(ed|ure)?|abstain(ed)?|reject(ed)?|unknown|unreadable|ungradable|no (answer|prediction)|[-?]"
+    r"none|error|fail(ed|ure)?|abstain(ed)?|reject(ed)?|unknown|unreadable|ungradable|no (answer|prediction)|[-?]|-1"
+    r"|time ?out|(poor|low|bad) quality|indeterminate|inconclusive|invalid"
 )
 
 
@@ -110,7 +111,7 @@ def _holds_fractions(column: pd.Series) -> bool:
 
 def read_probabilities(column: pd.Series) -> pd.Series:
     """A column of probabilities, with NaN where the model gave none."""
-    values = numbers(column)
+    values = numbers(column.mask(column.str.lower().str.fullmatch(_NO_ANSWER) & (column != "-1"), ""))
     refuse_cells(column, values.notna() & ~values.between(-1e-6, 1 + 1e-6), "a probability from 0 to 1")
     return values.clip(0, 1)
 

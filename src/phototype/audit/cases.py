@@ -1,6 +1,8 @@
 """From anyone's table of predictions to the columns that an audit works on."""
 
+import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,19 +12,29 @@ import pandas as pd
 from phototype.audit.grouping import UNKNOWN, Grouping
 from phototype.audit.outcomes import MAX_CLASSES, read_outcomes
 from phototype.audit.settings import CompareSettings
-from phototype.data.columns import column_hints, describe_columns, find_role, id_columns, id_keys, optional_column
+from phototype.data.columns import (
+    column_hints,
+    describe_columns,
+    find_role,
+    id_columns,
+    id_keys,
+    optional_column,
+    read_modalities,
+    read_splits,
+)
 from phototype.data.groups import join_groups, patient_keys, scoped
-from phototype.data.labels import unify_labels
+from phototype.data.labels import BINARY_CLASSES, label_key, malignancy_by_name, unify_labels
 from phototype.data.loading import select
 from phototype.data.manifest import COLUMNS, CONTROL, MODALITIES, PHOTOTYPE_SOURCES
 from phototype.errors import PhototypeError, some_of
 from phototype.files import PathLike
 from phototype.skin.phototypes import PHOTOTYPES, members, tone_order
 from phototype.skin.scales import FITZPATRICK
-from phototype.tables import booleans, column_key, errors_naming, is_blank, read_table
+from phototype.tables import bare_name, booleans, column_key, errors_naming, find_column, is_blank, read_table
 
 Predictions: TypeAlias = PathLike | pd.DataFrame
 
+_MODEL_COLUMN = r"(model|classifier|algorithm|checkpoint)(id|name|version)?"
 _KNOWN = (*COLUMNS, "original_label", "prediction", "positive_class", "positive_score", "threshold", "seen_in_training")
 
 
@@ -90,11 +102,12 @@ def _cases(table: pd.DataFrame, settings: CompareSettings, folder: Path) -> Case
     grouping, outcomes = Grouping.of(table, settings), read_outcomes(table, label, settings, notes)
     table = table.loc[outcomes.rows.index]
     image = find_role(table, "image", settings.image_column)
-    patient = id_columns(table, settings.group_column, other_than=grouping.by)
+    _refuse_several_models(table, image, grouping.by)
+    patient = id_columns(table, settings.group_column, other_than=[*grouping.by, label])
     if not patient:
         notes.append("The table names no patient or lesion, so each image counts as its own (see --group-column).")
 
-    diagnosis = _diagnosis_column(table, label, [*taken, *grouping.by])
+    diagnosis = _diagnosis_column(table, label, settings.diagnosis_column, [*taken, *grouping.by])
     diagnoses = optional_column(table, diagnosis)
     keys = outcomes.rows[["truth", "positive", "negative"]].assign(
         name=unify_labels(diagnoses.mask(diagnoses == "", outcomes.rows["label"]))
@@ -103,7 +116,7 @@ def _cases(table: pd.DataFrame, settings: CompareSettings, folder: Path) -> Case
     rows = pd.concat([outcomes.rows, grouping.read(table, settings)], axis=1).assign(
         stratum=strata.ngroup(),
         unit=_units(table, patient, image, [*grouping.by, label]),
-        modality=optional_column(table, "modality").str.lower().replace(MODALITIES),
+        modality=_modalities(table),
         control=optional_column(table, "variant_method").str.lower() == CONTROL,
         image=optional_column(table, image),
         source_image=optional_column(table, "source_image"),
@@ -126,15 +139,50 @@ def _cases(table: pd.DataFrame, settings: CompareSettings, folder: Path) -> Case
     )
 
 
-def _diagnosis_column(table: pd.DataFrame, label: str, taken: list[str]) -> str:
-    """The column of diagnoses that were merged into the labels, if there is one. Free text is not."""
-    column = find_role(table, "diagnosis", other_than=[label, *taken])
-    if column and column != "original_label":
+def _refuse_several_models(table: pd.DataFrame, image: str, by: tuple[str, ...]) -> None:
+    """Pooled, one model's gap would be diluted by the others, or cancelled by an opposite one."""
+    for column in table:
+        if re.fullmatch(_MODEL_COLUMN, bare_name(column)) and column not in by and table[column].nunique() > 1:
+            # The folds of a cross-validation are several models too, but each answers for other images.
+            pairs = table[[image, column]].drop_duplicates() if image else None
+            if pairs is None or pairs[image].duplicated().any():
+                raise PhototypeError(
+                    f"The column '{column}' names several models ({some_of(table[column].unique(), 3)}). Audit one, "
+                    f"with --where {column}={table[column].iloc[0]}, or rename the column if it means something else."
+                )
+
+
+def _modalities(table: pd.DataFrame) -> pd.Series:
+    column = find_role(table, "modality")
+    kinds = read_modalities(optional_column(table, column))
+    return kinds if column == "modality" else kinds.where(kinds.isin(MODALITIES), "")
+
+
+def _diagnosis_column(table: pd.DataFrame, label: str, named: str | None, taken: list[str]) -> str:
+    """The column of diagnoses that were merged into the labels, known by its name or by the cancers in it."""
+    if named:
+        return find_column(table, named)
+    usual = find_role(table, "diagnosis", other_than=[label, *taken])
+    if usual == "original_label":
+        return usual
+
+    def names_a_cancer(column: str) -> bool:
+        values = table[column].iloc[:: max(1, len(table) // 500)].unique()
+        return len(values) < 200 and any(
+            malignancy_by_name(value) == "true" and label_key(value) not in BINARY_CLASSES for value in values
+        )
+
+    others = [
+        name
+        for name in table
+        if name not in (label, *taken) and not re.search(r"pred|(\b|_)top|model|output", name.lower())
+    ]
+    for column in chain(filter(None, [usual]), filter(names_a_cancer, others)):
         pairs = table[[column, label]].drop_duplicates()
-        # Each diagnosis belongs to one label, bar a few, and some label has several.
-        if not table[label].nunique() < len(pairs) <= min(MAX_CLASSES, 1.2 * table[column].nunique()):
-            return ""
-    return column
+        # Each diagnosis belongs to one label, bar a few, and some label has several. Free text has too many.
+        if table[label].nunique() < len(pairs) <= min(MAX_CLASSES, 1.2 * table[column].nunique()):
+            return column
+    return ""
 
 
 def _usable_rows(table: pd.DataFrame, label: str, settings: CompareSettings, notes: list[str]) -> pd.DataFrame:
@@ -143,7 +191,8 @@ def _usable_rows(table: pd.DataFrame, label: str, settings: CompareSettings, not
         "have no label": unlabelled & ~diagnosed,
         "are not known to be benign or malignant": unlabelled & diagnosed,
     }
-    if "passed" in table:
+    # In a table with no variants, "passed" is somebody else's word, perhaps for a right answer.
+    if "passed" in table and ("variant_method" in table or (optional_column(table, "source_image") != "").any()):
         unusable["are variants that failed their checks"] = ~booleans(table["passed"]).fillna(True)
     why, seen = _seen_rows(table, settings)
     if not settings.include_seen:
@@ -162,12 +211,19 @@ def _seen_rows(table: pd.DataFrame, settings: CompareSettings) -> tuple[str, pd.
     if (optional_column(table, "seen_in_training") != "").any() and not settings.split_column:
         seen = booleans(table["seen_in_training"]).fillna(False)
         return "are of groups that the model was trained or calibrated on", seen
-    column = find_role(table, "split", settings.split_column)
-    splits = optional_column(table, column).str.lower()
-    seen = splits.str.match("train")
+    column = find_role(table, "split", settings.split_column, other_than=settings.by)
+    splits = read_splits(optional_column(table, column).rename(column))
+    if (
+        splits.hasnans
+        and table[column].nunique() > 1
+        and not (settings.include_seen or splits.isin(["train", "test"]).any())
+    ):
+        raise PhototypeError(
+            f"It is not known which values of '{column}' ({some_of(table[column].unique())}) are the test rows. Choose "
+            f"them with --where {column}=VALUE, or count all with --include-seen."
+        )
     # With no test rows, the validation rows are all that was held out.
-    if splits.str.contains(r"test|h[eo]ld.?out").any():
-        seen |= splits.str.match("val|dev|calib|tun") | (splits == "")
+    seen = splits.isin(["train", "val", ""] if (splits == "test").any() else ["train"])
     return f"are not test rows, going by the column '{column}'", seen
 
 

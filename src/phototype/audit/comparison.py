@@ -39,7 +39,7 @@ def compare(
         return compare(first, second, out, settings.replace(task="binary"))
     aligned, notes = _align(runs)
     cases, seeds = replace(runs[0], rows=aligned[0]), len(sides[0])
-    endpoints = choose_endpoints(cases, cases.rows)
+    endpoints = [endpoint for endpoint in choose_endpoints(cases, cases.rows) if endpoint.required]
 
     def figures(rows: pd.DataFrame) -> dict[str, Any]:
         parts = [run.loc[rows.index] for run in aligned]

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from phototype.audit.cases import Cases
-from phototype.data.labels import is_melanoma, malignancy_by_name
+from phototype.data.labels import is_melanoma
 
 MEAN_RECALL = "mean recall"
 # A positive diagnosis with this share of the positives is an endpoint by itself.
 COMMON_SHARE = 0.1
+# A rarer one is still watched for a gap if it has this many images.
+_FEWEST_WATCHED = 50
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Endpoint:
     """Whether each diagnosis counts."""
     classes: np.ndarray
     """A number for each diagnosis. The endpoint is the mean over these numbers of the share that is right."""
+    required: bool = True
+    """If not, it can show a gap, but is too rare for a pass to have to rule one out."""
 
     def weights(self, images: np.ndarray) -> np.ndarray:
         """Each diagnosis's weight in the endpoint, at the mix that `images` counts."""
@@ -39,18 +43,20 @@ def choose_endpoints(cases: Cases, rows: pd.DataFrame) -> list[Endpoint]:
     images = np.bincount(rows["stratum"], minlength=len(strata))
     names, truth = strata["name"], strata["truth"].to_numpy()
 
-    def share_of(name: str, chosen: pd.Series | np.ndarray, hits: str = "correct") -> Endpoint:
-        return Endpoint(name, hits, np.asarray(chosen, bool), np.zeros(len(strata), int))
+    def share_of(name: str, chosen: pd.Series | np.ndarray, hits: str = "correct", required: bool = True) -> Endpoint:
+        return Endpoint(name, hits, np.asarray(chosen, bool), np.zeros(len(strata), int), required)
 
-    positive = strata["positive"] if cases.positive else names.map(malignancy_by_name) == "true"
+    # Where nothing is known to be positive, any class might be the cancer.
+    positive = strata["positive"] | (not cases.positive)
     melanoma = names.map(is_melanoma).astype(bool)
     # A model that names melanomas has to be tested on some.
     has_melanoma = images[melanoma].any() or any(map(is_melanoma, cases.classes))
     diagnoses = [share_of("recall of melanoma", melanoma)] if has_melanoma else []
     counts = pd.Series(images * positive).groupby(names).sum()
-    for name in counts.index[(counts > 0) & (counts >= COMMON_SHARE * counts.sum())]:
-        if not (has_melanoma and melanoma.equals(names == name)):
-            diagnoses.append(share_of(f"recall of {name}", (names == name) & positive))
+    for name, count in counts[counts > 0].items():
+        common = bool(count >= COMMON_SHARE * counts.sum())
+        if (common or count >= _FEWEST_WATCHED) and not (has_melanoma and melanoma.equals(names == name)):
+            diagnoses.append(share_of(f"recall of {name}", (names == name) & positive, required=common))
 
     sides = []
     if cases.positive:
@@ -61,4 +67,5 @@ def choose_endpoints(cases: Cases, rows: pd.DataFrame) -> list[Endpoint]:
     elif len(cases.classes) == 2:
         sides = [share_of(f"recall of {name}", truth == index) for index, name in enumerate(cases.classes)]
     mean_recall = Endpoint(MEAN_RECALL, "correct", np.ones(len(strata), bool), truth)
-    return list({endpoint.name: endpoint for endpoint in (*diagnoses, *sides, mean_recall)}.values())
+    by_name = {endpoint.name: endpoint for endpoint in (*reversed(diagnoses), *sides, mean_recall)}
+    return [by_name[name] for name in dict.fromkeys(endpoint.name for endpoint in (*diagnoses, *sides, mean_recall))]

@@ -26,12 +26,16 @@ def across_groups(
     `readings` are the rates with unanswered cases counted as wrong and, if there are such cases, without them.
     `alpha` is each interval's share of the 5% chance that any which could show a gap misses.
     """
-    rates = readings[0]
+    rates, required = readings[0], [endpoint for endpoint in endpoints if endpoint.required]
     compared = compared_groups(rates)
     pairs: list[dict[str, Any]] = []
     needed = dict.fromkeys(compared, 0)
     for pair in combinations(compared, 2):
         found = {each.name: _compare_readings(readings, each, pair, alpha, tolerance) for each in endpoints}
+        # A rare diagnosis is listed only where it shows a gap.
+        found = {
+            each.name: found[each.name] for each in endpoints if each.required or found[each.name]["finding"] == "gap"
+        }
         finding = _worst([figures["finding"] for figures in found.values()])
         pairs.append(
             {
@@ -45,7 +49,7 @@ def across_groups(
         if finding == "inconclusive":
             lesions = np.array([groups[rates.names[group]]["lesions"] for group in pair])
             for group, more in zip(
-                pair, _more_lesions(rates, endpoints, found, pair, lesions, alpha, tolerance), strict=True
+                pair, _more_lesions(rates, required, found, pair, lesions, alpha, tolerance), strict=True
             ):
                 needed[group] = max(needed[group], more)
 
@@ -61,7 +65,7 @@ def across_groups(
         key=lambda name: groups[name]["balanced_accuracy"]["value"],
     )
     return {
-        "endpoints": [endpoint.name for endpoint in endpoints],
+        "endpoints": [endpoint.name for endpoint in required],
         "worst_group": {"group": worst, **groups[worst]["balanced_accuracy"]},
         "largest_gap": _largest(pairs),
         "equal_opportunity": _largest_detection_gap(rates, compared, sides=(1,)),

@@ -1,5 +1,6 @@
 """The groups that an audit compares, and the scale of skin tone that they are on."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +56,8 @@ class Grouping:
         if self.tone_column != "phototype" and not settings.phototype_column:
             # An estimated phototype says nothing about how another column was recorded.
             evidence = evidence.replace("estimated", "recorded")
+        if re.search(r"estimat|predict|infer|(\b|_)(pred|est|auto)(\b|_)", self.tone_column.lower()):
+            evidence = evidence.replace("recorded", "estimated")
         synthetic = evidence == "synthetic"
         values = {name: self._values(table, name, synthetic) for name in self.by}
         groups = _combine(list(values.values()))

@@ -60,7 +60,11 @@ class GroupRates:
         members = np.split(order, self.accuracy.images.cumsum()[:-1])
         figures = {name: self._figures_of(group, members[group]) for group, name in enumerate(self.names)}
         for group, own in enumerate(figures.values()):
-            own["endpoints"] = {endpoint.name: self._endpoint_of(endpoint, members[group]) for endpoint in endpoints}
+            own["endpoints"] = {
+                endpoint.name: self._endpoint_of(endpoint, members[group])
+                for endpoint in endpoints
+                if endpoint.required
+            }
         return figures
 
     def _endpoint_of(self, endpoint: Endpoint, members: np.ndarray) -> Estimate:

@@ -67,9 +67,16 @@ def read_outcomes(table: pd.DataFrame, label_column: str, settings: CompareSetti
     # A class that was merely never predicted is not one that the model lacks.
     surely_lacks = bool(lacks) and (len(answers.probabilities) > 1 or says_malignancy or strangers)
     binary = predicted is None or settings.task == "binary"
-    binary |= settings.task == "auto" and bool(name) and (len(known) == 2 or surely_lacks)
+    binary |= (
+        settings.task == "auto"
+        and bool(name)
+        and (surely_lacks or (len(known) == 2 and sides.nunique() + len(set(known) - positives) > 1))
+    )
     if binary and not name:
-        raise PhototypeError("It is not known which labels are positive. Name them with --positive.")
+        raise PhototypeError(
+            f"It is not known which labels in '{label_column}' are positive. Name them with --positive, or name "
+            "another column with --label-column."
+        )
     if predicted is not None and strangers and len(known) > 2 and not (binary and said & positives):
         raise PhototypeError(
             f"The labels ({some_of(lacks)}) and the predictions ({some_of(sorted(said))}) share no name. "
@@ -149,7 +156,8 @@ def _refuse_unknown_answers(strangers: set[str], positive: str) -> None:
     if unknown := sorted(name for name in strangers if not (malignancy_by_name(name) or is_negative(name))):
         raise PhototypeError(
             f"The model says {some_of(map(repr, unknown))}, which is no row's label, so it is not known whether that "
-            f"means {positive}. Spell it as the labels do, or name all the positive classes with --positive."
+            f"means {positive}. Spell it as the labels do, name all the positive classes with --positive, or empty "
+            "those cells if they mean that there was no answer."
         )
 
 

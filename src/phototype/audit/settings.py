@@ -28,6 +28,8 @@ class CompareSettings(ColumnSettings):
     """Also count images that the model was trained or calibrated on, and those of the train and val splits."""
     prediction_column: ColumnName = None
     """Column of predicted labels (default: prediction, y_pred or the like)."""
+    diagnosis_column: ColumnName = None
+    """Column of the diagnoses behind merged labels (default: original_label, dx, or one that names cancers)."""
     score_column: ColumnName = None
     """Column of positive probabilities (default: positive_score, else the p_<class> columns)."""
     seed: int = 0

@@ -94,7 +94,7 @@ def _gaps(cases: Cases, recorded: list[Section], tolerance: float) -> dict[str, 
                 elif unanswered := section.groups[worse]["unanswered"]:
                     sentence += f" That counts as wrong the {unanswered:,} images of {worse} that got no answer."
                 widest[name] = max(widest.get(name, (0, "")), (abs(gap["value"]), sentence))
-    return {name: widest[name][1] for name in order if name in widest}
+    return {name: widest[name][1] for name in dict.fromkeys([*order, *widest]) if name in widest}
 
 
 def _obstacles(cases: Cases, section: Section, rows: pd.DataFrame) -> list[str]:
@@ -107,10 +107,12 @@ def _obstacles(cases: Cases, section: Section, rows: pd.DataFrame) -> list[str]:
         name for name, group in groups.items() if group["balanced_accuracy"]["low"] <= 1 / len(group["classes"])
     ]:
         obstacles.append(f"The model is not shown to beat chance for {some_of(weak, 8)}.")
-    if not cases.positive and (cancers := [name for name in cases.classes if malignancy_by_name(name) == "true"]):
+    sides = {name: malignancy_by_name(name) for name in cases.classes}
+    if not cases.positive and "true" in sides.values():
+        unknown = some_of(name for name, side in sides.items() if not side)
         obstacles.append(
-            f"Sensitivity can't be compared, since it is not known which labels are malignant besides "
-            f"{some_of(cancers)}. Name them all with --positive."
+            f"Sensitivity can't be compared, since it is not known whether {unknown} are malignant. "
+            "Name all the malignant labels with --positive."
         )
     return obstacles
 
@@ -126,7 +128,7 @@ def _missing_tones(cases: Cases, rows: pd.DataFrame) -> list[str]:
         return []
     kind = "phototype" if scale is FITZPATRICK else cases.grouping.tone_column
     return [
-        f"There is no {end} skin: no image of {kind} {' or '.join(getattr(scale, end))}."
+        f"There is no {end} skin: no image is known to be of {kind} {' or '.join(getattr(scale, end))}."
         for end, present in scale.ends_among(rows["tone"].unique()).items()
         if not present
     ]
@@ -140,7 +142,8 @@ def _undecided(section: Section, groups: dict[str, Any]) -> list[str]:
             lacking = [group for group, figures in groups.items() if not figures["endpoints"][name]["n"]]
             why = f"there is no such case for {some_of(lacking, 8)}"
             if not lacking:
-                why = f"some groups share no such diagnosis ({some_of(map(' and '.join, apart), 3)})"
+                own = [f"{groups[group]['endpoints'][name]['value']:.2f} for {group}" for group in apart[0]]
+                why = f"{' and '.join(apart[0])} share no such diagnosis. Each on its own, it is {' and '.join(own)}"
             obstacles.append(f"The {name} can't be compared: {why}.")
         if count := sum(figures["value"] is not None and figures["finding"] == "inconclusive" for _, figures in found):
             wide.append(f"{name} ({count} of {len(found)} pairs)" if len(found) > 1 else name)

@@ -1,5 +1,6 @@
 """Which column of anyone's table is the image, the label, the patient, the tone and so on. Every command asks here."""
 
+import re
 from collections.abc import Collection
 
 import pandas as pd
@@ -9,16 +10,9 @@ from phototype.data.settings import ColumnSettings
 from phototype.errors import PhototypeError
 from phototype.skin.phototypes import parse_phototype
 from phototype.skin.scales import FITZPATRICK, ToneScale, scale_of
-from phototype.tables import bare_name, find_column, is_blank, whole_numbers
+from phototype.tables import bare_name, booleans, find_column, is_blank, whole_numbers
 
 SPLITS = ("train", "val", "test")
-SPLIT_SPELLINGS = {split: split for split in SPLITS} | {
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "testing": "test",
-}
 
 # Each role's names, in ranks. A column of an earlier rank wins; two of one rank must agree.
 _RANKS = {
@@ -32,28 +26,42 @@ _RANKS = {
     "label": (
         "label",
         "true_label truth ground_truth y_true gt actual",
+        "class class_name target",
         "dx diagnosis diagnostic disease condition",
-        "class class_name target category labels",
+        "category labels",
     ),
-    "diagnosis": ("original_label", "dx", "diagnosis", "diagnostic", "disease", "condition"),
+    "diagnosis": ("original_label", "dx", "diagnosis", "diagnosis_3", "diagnostic", "disease", "condition"),
     "group": ("group",),
     "patient": (
         *("patient_id", "patient", "pat_id", "pid", "mrn", "patient_number", "patient_no", "patient_code"),
         *("subject_id", "subject", "participant_id", "participant", "person_id", "person", "patient_name"),
     ),
-    "lesion": ("lesion_id", "case_id"),
+    "lesion": ("lesion_id", "case_id", "lesion", "case", "group_id", "user_id", "study_id", "record_id"),
     "row": ("id", "sample_id", "record_id", "uuid", "uid", "md5hash", "ddi_id", "case", "name", "url"),
     "phototype": (
         "phototype",
         "fitzpatrick fitspatrick fitz fst fitzpatrick_scale fitzpatrick_type fitzpatrick_skin_type "
-        "fitzpatrick_phototype skin_phototype",
+        "fitzpatrick_phototype skin_phototype fototipo fototyp hauttyp",
         "skin_type skin_tone",
     ),
-    "split": ("split", "data_split partition subset set"),
+    "split": ("split", "is_train", "is_test"),
+    "modality": ("modality", "image_type"),
     "prediction": ("prediction", "predicted predicted_label predicted_class pred pred_label y_pred predictions"),
 }
 # Names that often mean something else, which count only if their cells fit the role.
-_DOUBTFUL = {"skintype", "skintone", "partition", "subset", "set", "datasplit"}
+_DOUBTFUL = {"skintype", "skintone", "lesion", "case", "groupid", "userid", "studyid", "recordid"}
+# Names that no list could hold, such as anon_patient_uid.
+_ID_ENDING = r"(id|uid|uuid|nbr|nr|num|number|no|code|key|hash)"
+_PATTERNS = {
+    "patient": rf".*(patient|subj|subject|participant){_ID_ENDING}|pt{_ID_ENDING}",
+    "lesion": f".*lesion{_ID_ENDING}",
+}
+_SPLIT_WORDS = {
+    "train": r"train(ing)?",
+    "val": r"val|valid|validation|dev|development|calibration|tuning",
+    "test": r"([a-z]+ )?(test|testing)|h[eo]ld ?out|eval|evaluation|external",
+}
+_FEWEST_IDS = 8
 _OPTIONS = ("image", "label", "group", "phototype", "split", "prediction")
 
 
@@ -84,7 +92,39 @@ def find_role(table: pd.DataFrame, role: str, named: str | None = None, *, other
         if filled:
             return filled[0]
         empty = empty or next((name for name in found if name == role), "")
-    return empty
+    others = (name for name in table if name not in other_than and name != empty)
+    return next((name for name in others if _shows_role(table[name], role)), empty)
+
+
+def _shows_role(column: pd.Series, role: str) -> bool:
+    """Whether a column with none of the role's usual names plays it all the same."""
+    if role in _PATTERNS:
+        return bool(re.fullmatch(_PATTERNS[role], bare_name(column.name))) and not is_blank(column).all()
+    if role != "split" or read_splits(column.head(50)).hasnans:
+        return False
+    splits = read_splits(column)
+    return not splits.hasnans and len(set(splits) - {""}) > 1
+
+
+def read_splits(column: pd.Series) -> pd.Series:
+    """A column's cells as train, val, test or "", and NaN where one is none of those."""
+    if (name := bare_name(column.name)) in ("istrain", "istest"):
+        sides = {name == "istrain": "train", name != "istrain": "test"}
+        return booleans(column).map(sides).fillna("").astype("str").rename(column.name)
+
+    def split_of(text: str) -> str | None:
+        words = re.sub(r"[ _-]*(set|data)$", "", text.lower()).replace("_", " ").replace("-", " ")
+        return next((split for split, pattern in _SPLIT_WORDS.items() if re.fullmatch(pattern, words)), None)
+
+    return column.map({text: split_of(text) for text in column.unique()}).astype("str").mask(is_blank(column), "")
+
+
+def read_modalities(column: pd.Series) -> pd.Series:
+    """dermoscopic or clinical where a cell says so, as "clinical: close-up" does, else the cell in lower case."""
+    cells = column.str.lower()
+    return cells.mask(cells.str.contains("clinical"), "clinical").mask(
+        cells.str.contains("derm(?:at)?oscop"), "dermoscopic"
+    )
 
 
 def column_called(table: pd.DataFrame, name: str) -> str:
@@ -97,7 +137,9 @@ def _fits(column: pd.Series, role: str) -> bool:
     values = column[~is_blank(column)].unique().tolist()
     if role == "phototype":
         return scale_of(str(column.name), values) is FITZPATRICK and None not in map(parse_phototype, values)
-    return role != "split" or {value.lower() for value in values} <= set(SPLIT_SPELLINGS)
+    if role == "lesion":
+        return len(values) >= _FEWEST_IDS and all(re.search(r"\d", value) for value in values[:_FEWEST_IDS])
+    return True
 
 
 def optional_column(table: pd.DataFrame, name: str) -> pd.Series:
@@ -115,7 +157,12 @@ def id_columns(table: pd.DataFrame, named: str | None = None, *, other_than: Col
     if named:
         return [find_column(table, named)]
     found = (find_role(table, role, other_than=other_than) for role in ("group", "patient", "lesion"))
-    return [column for column in found if column and (ids(table[column]) != "").any()]
+    columns = [column for column in found if column and (ids(table[column]) != "").any()]
+    # Beside many patients, a "group" with two or three values is an arm of a study, such as case and control.
+    if len(columns) > 1 and bare_name(columns[0]) == "group":
+        groups, patients = (table[column].nunique() for column in columns[:2])
+        return columns[1:] if groups <= 3 and patients >= 5 * groups else columns
+    return columns
 
 
 def ids(column: pd.Series) -> pd.Series:
@@ -124,8 +171,9 @@ def ids(column: pd.Series) -> pd.Series:
 
 
 def id_keys(column: pd.Series) -> pd.Series:
-    """What the spellings of one id share: 007, 7 and 7.0 are one patient, as are P07 and p7."""
-    return whole_numbers(ids(column)).str.lower().str.replace(r"^(\D*)0+(\d+)$", r"\1\2", regex=True)
+    """What the spellings of one id share: 007, 7 and 7.0 are one patient, as are P-07 and p7."""
+    keys = whole_numbers(ids(column)).str.lower().str.replace(r"^([a-z]+)[ _#-]*(\d+)$", r"\1_\2", regex=True)
+    return keys.str.replace(r"^(\D*)0+(\d+)$", r"\1\2", regex=True)
 
 
 def first_ids(table: pd.DataFrame, columns: list[str]) -> pd.Series:

@@ -26,7 +26,7 @@ _UNMIRRORED = (_MIRRORS == 1).all(axis=0)
 
 def perceptual_hash(pixels: np.ndarray) -> bytes:
     """The signs of the image's middle frequencies. A blank image has none."""
-    grey = resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32), (SIDE, SIDE))
+    grey = resize(_without_bars(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)).astype(np.float32), (SIDE, SIDE))
     top = max(1.0, float(grey.max()))
     inside = _inside_frame(grey, top)
     if inside is None:
@@ -37,6 +37,25 @@ def perceptual_hash(pixels: np.ndarray) -> bytes:
     # With its contrast evened out, a watermark or a ruler counts for no more than its area.
     frequencies = cv2.dct(detail / (_blur(np.abs(detail), 3) + 0.03 * top))[:BAND, :BAND][KEPT]
     return np.packbits(frequencies > 0).tobytes() if np.median(np.abs(frequencies)) > 1e-3 else b""
+
+
+def _without_bars(grey: np.ndarray) -> np.ndarray:
+    """The picture inside a letterbox or a border of any one shade."""
+    for axis in (0, 1):
+        lines = np.moveaxis(grey, axis, 0)
+        lines = lines[_bar_width(lines) : len(lines) - _bar_width(lines[::-1])]
+        grey = np.moveaxis(lines, 0, axis)
+    return np.ascontiguousarray(grey)
+
+
+def _bar_width(lines: np.ndarray) -> int:
+    """How many of the first lines are a bar: all of one shade, up to a straight and hard edge."""
+    if int(lines[0].max()) - int(lines[0].min()) > 6:
+        return 0
+    distance = np.abs(lines[: int(0.45 * len(lines)), :: max(1, lines.shape[1] // SIDE)].astype(np.int16) - lines[0, 0])
+    shares = (distance > 15).mean(axis=1)
+    width = int(np.argmax(shares > 0.2))
+    return width if shares[width : width + 2].max() > 0.5 and distance[: max(1, width - 1)].mean() < 3 else 0
 
 
 def _inside_frame(grey: np.ndarray, top: float) -> np.ndarray | None:

@@ -14,6 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from phototype import tables
 from phototype.data.duplicates import BAND, KEPT, SIDE, near_pairs
 from phototype.data.groups import BY_CONTENT, complete_groups
+from phototype.data.importers.folder import SPLIT_FOLDERS
 from phototype.data.loading import Data, as_parts, manifest_of, merge_rows, read_data_set, select
 from phototype.data.manifest import COLUMNS, origin, resolve_paths, stack, tidy
 from phototype.data.settings import ColumnSettings, DataSettings
@@ -55,8 +56,13 @@ def _read(data: PathLike | pd.DataFrame) -> pd.DataFrame:
     if path := manifest_of(Path(data)):
         return tidy(resolve_paths(tables.read_table(path, ["image"], COLUMNS), path.parent))
     table = read_data_set(data, ColumnSettings())[0]
-    few_folders = "collection" not in table and table["group"].nunique() < _MIN_PATIENT_FOLDERS
-    return table.assign(group="") if few_folders else table
+    if "collection" in table or not Path(data).expanduser().is_dir():
+        return table
+    root = Path(data).expanduser().resolve()
+    folders = [Path(image).relative_to(root).parts[:-1] for image in table["image"]]
+    inside = [parts[2 if parts and parts[0].lower() in SPLIT_FOLDERS else 1 :] for parts in folders]
+    groups = pd.Series([parts[0] if parts else "" for parts in inside], table.index, dtype="str")
+    return tidy(table.assign(group=groups if groups.nunique() >= _MIN_PATIENT_FOLDERS else ""))
 
 
 def _join_copies(table: pd.DataFrame) -> pd.DataFrame:

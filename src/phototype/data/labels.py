@@ -27,9 +27,16 @@ _SYNONYMS = {
     }.items()
     for spelling in spellings
 }
-_DENIED = r"^(not|no|non) ?"
-_MALIGNANT = r"^(mel|bcc|akiec|scc)$|\bmaligna|\bmelanoma|carcinoma|sarcoma|\bcancer"
-_BENIGN = rf"^(nv|bkl|df|vasc|seborrheic keratosis)$|\bbenign\b|{_DENIED}(malignan|cancer)\w*$"
+_MALIGNANT = r"^(mel|bcc|akiec|scc)$|\bmalign|\bm[eé]lanom|carcinom|sarcom|\bcancer"
+# Words that name a cancer only to say that it is something else, or may be.
+_DENIED = (
+    r"^(?!non ?melanoma skin)(no|not|non|pre|neg)(\b|melanom|malign|cancer)"
+    r"|\b(negative|without|free|mimic\w*|like|rule out|suspect\w*|history)\b"
+)
+_BENIGN = (
+    r"^(nv|bkl|df|vasc|seborrheic keratosis|non neoplastic)$|\bbenign\b"
+    r"|^(not|no|non|negative for) ?(malignan|cancer)\w*$"
+)
 _NEGATIVE = r"(healthy|normal|control|negative|no|not|non|false)\b.*|others?|rest|0"
 _INDETERMINATE = r"indetermin|uncertain|equivocal"
 # A data set that states malignancy for nearly every row means something by leaving it out.
@@ -73,7 +80,7 @@ def malignancy_by_name(label: str) -> str:
     """The text true or false where a label's own words settle it, and otherwise empty."""
     key = label_key(label)
     benign = bool(re.search(_BENIGN, key))
-    malignant = bool(re.search(_MALIGNANT, re.sub(rf"(\bnon|\bnot|\bno|\bpre) ?({_MALIGNANT})\w*", "", key)))
+    malignant = bool(re.search(_MALIGNANT, key)) and not re.search(_DENIED, key)
     return "" if benign == malignant or re.search(_INDETERMINATE, key) else str(malignant).lower()
 
 
@@ -87,7 +94,10 @@ def is_malignant(table: pd.DataFrame, named: Sequence[str] = ()) -> pd.Series:
         return malignancy(labels, named)
     flags = labels.map({label: malignancy_by_name(label) for label in labels.unique()}).astype("str")
     flags = flags.mask(_called_indeterminate(table), "")
-    return table["malignant"].where(table["malignant"] != "", flags) if "malignant" in table else flags
+    if "malignant" not in table:
+        return flags
+    # A label that is the very word can't be overruled.
+    return table["malignant"].where((table["malignant"] != "") & ~label_keys(labels).isin(BINARY_CLASSES), flags)
 
 
 def is_indeterminate(table: pd.DataFrame) -> pd.Series:
@@ -108,9 +118,7 @@ def _called_indeterminate(table: pd.DataFrame) -> pd.Series:
 def is_melanoma(label: str) -> bool:
     """Whether a label is melanoma of any kind."""
     key = label_key(label)
-    return malignancy_by_name(label) == "true" and bool(
-        re.search(r"^mel$|(?<!non )(?<!not )\bmelanoma|lentigo maligna", key)
-    )
+    return malignancy_by_name(label) == "true" and bool(re.search(r"^mel$|(?<!non )\bm[eé]lanom|lentigo maligna", key))
 
 
 def is_negative(label: str) -> bool:

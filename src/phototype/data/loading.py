@@ -72,7 +72,10 @@ def split_by(
 ) -> pd.DataFrame:
     """`assign_splits` with a command's settings."""
     shares = {"val_share": settings.val_share, "test_share": settings.test_share}
-    return assign_splits(table, **shares, seed=settings.seed, data_sets=data_sets, earlier=earlier)
+    split = assign_splits(table, **shares, seed=settings.seed, data_sets=data_sets, earlier=earlier)
+    if settings.test_share and (table["split"] == "").all() and not (split["split"] == "test").any() and len(table) > 6:
+        log.warning(f"No image is held out: the {len(table):,} images are in only {split['group'].nunique()} groups.")
+    return split
 
 
 def import_data(data: Data, out: PathLike, settings: ImportSettings | None = None) -> pd.DataFrame:

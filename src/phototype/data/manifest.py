@@ -6,13 +6,15 @@ from pathlib import Path
 import pandas as pd
 
 from phototype.data.columns import (
-    SPLIT_SPELLINGS,
     column_hints,
     describe_columns,
     find_role,
     first_ids,
     id_columns,
     ids,
+    optional_column,
+    read_modalities,
+    read_splits,
     tone_scale,
 )
 from phototype.data.labels import unify_labels
@@ -53,7 +55,7 @@ PHOTOTYPE_SOURCES = ("recorded", "estimated", "synthetic")
 # The `variant_method` of a variant that was resized and encoded like the others, with no change of tone.
 CONTROL = "control"
 
-MODALITIES = {"dermoscopic": "dermoscopic", "dermoscopy": "dermoscopic", "clinical": "clinical"}
+MODALITIES = ("dermoscopic", "clinical")
 
 
 def read_manifest(path: PathLike, settings: ColumnSettings | None = None) -> pd.DataFrame:
@@ -88,8 +90,15 @@ def with_standard_columns(table: pd.DataFrame, settings: ColumnSettings) -> tupl
     _refuse_other_scale(table, roles["phototype"])
     patient = id_columns(table, named.get("group"), other_than=named.values())
     cells = {role: table[column] for role, column in roles.items() if column} | {"group": first_ids(table, patient)}
+    # Read here, so that an error names the column as the file does.
+    if roles["split"]:
+        cells["split"] = splits(cells["split"])
+    if roles["phototype"] not in ("", "phototype"):
+        cells["phototype"] = phototypes(cells["phototype"], keep_other=optional_column(table, "source_image") != "")
     # A column that loses its name to another is kept, and paths stand only once, since they get rewritten.
     displaced = {role: f"given_{role}" for role in named if role in table and column_key(named[role]) != role}
+    if "group" in table and patient and "group" not in patient:
+        displaced["group"] = "given_group"
     table = table.assign(**{new: table[role] for role, new in displaced.items() if (table[role] != "").any()})
     table = table.drop(columns=[roles[role] for role in ("image", "mask") if roles[role]]).assign(**cells)
 
@@ -142,8 +151,8 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     table = table.astype("str").fillna("")
     table["label"] = unify_labels(table["label"].mask(is_blank(table["label"]), ""))
     table["group"] = unify_spelling(ids(table["group"]))
-    table["split"] = choices(table["split"], SPLIT_SPELLINGS)
-    table["modality"] = choices(table["modality"], MODALITIES)
+    table["split"] = splits(table["split"])
+    table["modality"] = choices(read_modalities(table["modality"]), {name: name for name in MODALITIES})
     table["phototype"] = phototypes(table["phototype"], keep_other=table["source_image"] != "")
     sources = choices(table["phototype_source"], {source: source for source in PHOTOTYPE_SOURCES})
     sources = sources.mask((sources == "") & (table["phototype"] != ""), "recorded")
@@ -151,6 +160,13 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     for column in table.columns.intersection(["passed", "malignant"]):
         table[column] = true_or_false(table[column])
     return table
+
+
+def splits(column: pd.Series) -> pd.Series:
+    """Sides in standard spelling."""
+    parsed = read_splits(column)
+    refuse_cells(column, parsed.isna(), "one of train, val, test")
+    return parsed
 
 
 def phototypes(column: pd.Series, keep_other: pd.Series | bool = False) -> pd.Series:

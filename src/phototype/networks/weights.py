@@ -1,16 +1,23 @@
 """Finding and reading pretrained weights. Nothing here falls back to random ones."""
 
+import argparse
 import pickle
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from phototype.errors import PhototypeError, some_of
+
+# What training scripts save beside the weights: their options, and a score. Reading these runs no code.
+_PLAIN_VALUES: list[Any] = [argparse.Namespace, np.float64().__reduce__()[0], np.dtype]
+_PLAIN_VALUES += [type(np.dtype(name)) for name in ("float64", "float32", "int64")]
 
 
 def hub_weights(repository: str) -> Path:
@@ -37,14 +44,18 @@ def read_weights(path: Path, names: Collection[str]) -> dict[str, Tensor]:
 
     Wrappers are taken off: a key such as `state_dict`, and a prefix such as `module.` before every name.
     """
+    if not path.is_file():
+        raise PhototypeError(f"--weights {path} is not a file. Give a .safetensors file or a .pth state dict.")
     try:
         if path.suffix.lower() in (".pt", ".pth", ".bin", ".ckpt", ".tar"):
-            state = dict(_tensors_in(torch.load(path, map_location="cpu", weights_only=True)))
+            with torch.serialization.safe_globals(_PLAIN_VALUES):
+                state = dict(_tensors_in(torch.load(path, map_location="cpu", weights_only=True)))
         else:
             state = safetensors.torch.load_file(path)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
         raise PhototypeError(
-            f"--weights {path} can't be read ({type(error).__name__}). Give a .safetensors file or a .pth state dict."
+            f"--weights {path} ({path.stat().st_size:,} bytes) is damaged, or holds Python objects, whose code is "
+            "never run. Give a .safetensors file, or one made by torch.save(model.state_dict(), ...)."
         ) from error
     wanted = set(names)
     fits = Counter(
@@ -58,7 +69,10 @@ def read_weights(path: Path, names: Collection[str]) -> dict[str, Tensor]:
         raise PhototypeError(
             f"--weights {path} holds several copies of the network ({some_of(best)}). Save the one that you mean alone."
         )
-    return {key.removeprefix(best[0]): value for key, value in state.items() if key.startswith(best[0])}
+    state = {key.removeprefix(best[0]): value for key, value in state.items() if key.startswith(best[0])}
+    if broken := [name for name in state if name in wanted and state[name].isnan().any()]:
+        raise PhototypeError(f"--weights {path} has NaN in {some_of(broken, 2)}, so its training had diverged.")
+    return state
 
 
 def _tensors_in(content: object, prefix: str = "") -> Iterator[tuple[str, Tensor]]:

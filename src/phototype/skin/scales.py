@@ -59,7 +59,7 @@ SCALES = {scale.name.lower(): scale for scale in (FITZPATRICK, MONK, MILK10K)}
 _BY_NAME = {
     MONK: r"monk|\bmst",
     MILK10K: r"^skin tone class$|milk",
-    FITZPATRICK: r"photo ?type(?! source)|\bfitz|fitspatrick|\bfs[tp]|^skin ?type$",
+    FITZPATRICK: r"photo ?type(?! source)|fotot[iy]p|hauttyp|\bfitz|fitspatrick|\bfs[tp]|^skin ?type$",
 }
 _TONE_NAME = r"\b(skin ?)?(tone|colou?r|shade)s?\b|^skin$|\bita\b|complexion|melanin|pigmentation|luschan|^skin ?type"
 _TONE_WORD = r"\b(light|dark|fair|pale)(er|est)?\b|^(type|fst|mst|monk) ?\w+$"

@@ -23,7 +23,7 @@ def write_results(predictions: dict[str, dict[str, list[Path]]], settings: Study
         differences: dict[str, dict[str, Any]] = {}
         for arm, paths in tables.items():
             # Stacked, the seeds' answers for one lesion count as one unit.
-            pooled = audit(stack(map(read_table, paths)), settings=reading)
+            pooled = audit(stack(map(read_table, paths)).assign(model_id=""), settings=reading)
             for group, figures in _by_group(pooled).items():
                 scores.setdefault(group, {})[arm] = {key: figures[key] for key in _FIGURES} | {
                     "n": figures["n"] // len(paths)

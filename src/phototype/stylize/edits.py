@@ -14,10 +14,11 @@ _SCORES = [*SCORE_COLUMNS, "style_loss_ratio"]
 _FOLLOWS_SOURCE = ("label", "group", "split")
 
 
-def write_keeping_edits(made: pd.DataFrame, out: Path, as_written: Path) -> pd.DataFrame:
+def write_keeping_edits(made: pd.DataFrame, out: Path, as_written: Path, *, is_part: bool) -> pd.DataFrame:
     """Write `made` as the folder's manifest, with the cells, columns and rows that the user changed, added or deleted.
 
-    Those are the differences between the manifest and `as_written`, which then becomes `made`.
+    Those are the differences between the manifest and `as_written`, which then becomes `made`. If `made`
+    `is_part` of the data, the rest of the folder stays listed.
     """
     path, made = out / "manifest.csv", tidy(made)
     manifest = made
@@ -26,10 +27,13 @@ def write_keeping_edits(made: pd.DataFrame, out: Path, as_written: Path) -> pd.D
         base = (
             _by_image(read_manifest(as_written), as_written) if as_written.exists() else _as_it_was(made, current, out)
         )
-        # A rerun on part of DATA leaves the rest of the folder listed.
-        made = stack(
-            [made, base[~origin(base).isin(origin(made)) & base["image"].map(lambda file: Path(file).exists())]]
-        )
+        others = base[~origin(base).isin(origin(made))]
+        if is_part:
+            made = stack([made, others[[Path(file).exists() for file in others["image"]]]])
+        elif len(others):
+            log.warning(
+                f"{origin(others).nunique():,} sources are gone from the data or have changed, and are not listed."
+            )
         manifest = _merge(_by_image(made, path), base, current)
     write_manifest(manifest, path)
     write_manifest(made, as_written)

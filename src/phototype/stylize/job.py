@@ -90,7 +90,9 @@ def _stylize(data: Data, out: Path, settings: StylizeSettings, rank: Rank) -> St
     if errors is None:
         return StylizeResult(out, made, None, [])
 
-    manifest = write_keeping_edits(_manifest(sources, plan, journal, settings.method), out, journal.as_written)
+    manifest = write_keeping_edits(
+        _manifest(sources, plan, journal, settings.method), out, journal.as_written, is_part=bool(settings.where)
+    )
     settings.save(out)
     card = write_data_card(manifest, out, settings, recipe, photographs)
     write_report(manifest, out, card, errors)

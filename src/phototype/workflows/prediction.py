@@ -15,7 +15,7 @@ import pandas as pd
 from phototype.bundles import Model
 from phototype.data.duplicates import perceptual_hash
 from phototype.data.loading import Data, load_data_sets
-from phototype.data.manifest import COLUMNS, CONTROL, is_variant, write_manifest
+from phototype.data.manifest import COLUMNS, CONTROL, is_variant, resolve_paths, write_manifest
 from phototype.data.seen import were_seen
 from phototype.data.splits import sample_images
 from phototype.data.tones import estimate_phototypes
@@ -110,6 +110,15 @@ def _refuse_to_replace(
     own = {*table.columns, *COLUMNS, *_OUTPUTS, *(f"p_{name}" for name in model.bundle.task.classes)}
     if lost := sorted(set(before) - own - {"original_label", "ita", "ita_reliable"}):
         raise not_ours(existing, f"has columns that this would lose ({some_of(lost)})")
+    before = resolve_paths(before, out.parent).query("source_image == ''").drop_duplicates("image").set_index("image")
+    now = table.set_index("image").filter(before.columns).drop(columns=["label", *_OUTPUTS], errors="ignore")
+    now = now[now.index.isin(before.index)]
+    emptied = (now == "") & (before.loc[now.index, now.columns] != "")
+    emptied = emptied[before.loc[now.index, "phototype_source"] != "estimated"].drop(
+        columns="malignant", errors="ignore"
+    )
+    if emptied.any(axis=None):
+        raise not_ours(existing, f"has cells that this would lose (in {some_of(emptied.columns[emptied.any()])})")
     log.info(f"Replacing this model's earlier predictions in {existing}.")
 
 

@@ -8,11 +8,13 @@ import pandas as pd
 from phototype.audit import AuditReport, AuditSettings, audit
 from phototype.bundles import Model
 from phototype.data.manifest import without_failed_variants, write_manifest
-from phototype.outputs import AUDIT
+from phototype.outputs import AUDIT, keeping_edits
 from phototype.pages import write_page
 from phototype.progress import log
 from phototype.skin.phototypes import PHOTOTYPES
 from phototype.workflows.prediction import predict_table
+
+_RECEIPTS = ".as-written"
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,15 @@ def finish_run(model: Model, table: pd.DataFrame, out: Path, *, restyle: bool = 
         tones = PHOTOTYPES if restyle and not (test["phototype_source"] == "recorded").any() else ()
         predicted = predict_table(model, test, restyle=tones, same_patients=True)
         report, errors = audit_run(predicted.table, out), predicted.errors
-    write_page(out / "model-card.md", "model-card.md", bundle=model.bundle, report=report)
+    with keeping_edits(out / "model-card.md", out / _RECEIPTS):
+        write_page(out / "model-card.md", "model-card.md", bundle=model.bundle, report=report)
     return Run(out, report, errors)
 
 
 def audit_run(predictions: pd.DataFrame, out: Path) -> AuditReport | None:
     """Write a run's predictions and their audit into its folder."""
-    path = write_manifest(predictions, out / "predictions.csv")
+    with keeping_edits(path := out / "predictions.csv", out / _RECEIPTS):
+        write_manifest(predictions, path)
     if (predictions["seen_in_training"] == "true").all():
         log.warning("Every test image shares a patient or a photograph with training, so there is nothing to audit.")
         for name in AUDIT.writes:

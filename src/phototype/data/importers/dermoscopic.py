@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from phototype.data.columns import read_modalities
 from phototype.data.groups import ham10000_duplicates, join_groups
 from phototype.data.importers.folder import Folder, read_published
 from phototype.data.labels import MALIGNANT, malignancy
+from phototype.data.manifest import MODALITIES
 from phototype.errors import PhototypeError
 from phototype.tables import errors_naming, numbers
 
@@ -122,4 +124,4 @@ def _one_hot(path: Path, key: str) -> pd.Series:
 
 
 def _modality(image_type: pd.Series) -> pd.Series:
-    return image_type.str.lower().str.extract("(dermoscopic|clinical)")[0].fillna("")
+    return read_modalities(image_type).where(lambda kinds: kinds.isin(MODALITIES), "")

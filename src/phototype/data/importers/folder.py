@@ -6,13 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from phototype import tables
-from phototype.data.columns import SPLIT_SPELLINGS
 from phototype.data.manifest import phototypes
 from phototype.errors import PhototypeError, some_of
 from phototype.images import find_images
 from phototype.outputs import written_under
 from phototype.progress import log
 
+SPLIT_FOLDERS = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
 _MASK_ENDING = re.compile(r"_(segmentation|mask)$", re.IGNORECASE)
 _PHOTOTYPE_COLUMN = re.compile(r"^(dermatologist_)?fit[sz]patrick|^skin_tone$")
 # Folders inside a class that are not patients.
@@ -90,8 +90,10 @@ class Folder:
         rows = []
         for path, repeated in zip(self.images, names.duplicated(keep=False), strict=True):
             folders = list(path.parts[len(self.root.parts) : -1])
-            split = folders.pop(0) if folders and folders[0].lower() in SPLIT_SPELLINGS else ""
-            label, patient = [*folders, "", ""][:2]
+            split = folders.pop(0) if folders and folders[0].lower() in SPLIT_FOLDERS else ""
+            label, *inner = folders or [""]
+            # A folder for a kind of image, such as dermoscopic, may lie between the class and the patient.
+            patient = next((name for name in inner if not re.fullmatch(_KIND, name)), inner[0] if inner else "")
             rows.append((path.as_posix(), self._mask_of(path, not repeated), label, patient, split))
         table = pd.DataFrame(rows, columns=["image", "mask", "label", "group", "split"])
         table["label"] = table["label"].mask(table["label"].str.lower() == "images", "")
