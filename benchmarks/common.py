@@ -1,14 +1,18 @@
 """What the benchmarks share."""
 
 import argparse
+import io
 import platform
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
 from phototype.progress import usable_cores
+
+RELEASE = "62b338c"
 
 
 def parse(description, *parts, **numbers):
@@ -52,6 +56,16 @@ def in_own_process(*arguments):
 def command(*arguments):
     """The seconds and peak MB of a `phototype` command."""
     return in_own_process("-m", "phototype", *arguments)[:2]
+
+
+def released_command(folder, *arguments):
+    """`command` in release 0.1.0, which is unpacked from this repository's history into `folder`."""
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    start = f"import sys; sys.path.insert(0, {str(folder / 'src')!r}); from phototype.cli import main; sys.exit(main())"
+    return in_own_process("-c", start, *arguments)[:2]
 
 
 def versus(name, ours, baseline, unit, baseline_name, higher_is_better=False):

@@ -1,5 +1,7 @@
 """The lesion finders against HAM10000's masks, and the tone estimate against recorded phototypes."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -10,10 +12,11 @@ from phototype.data import load_data
 from phototype.data.tones import estimate_phototypes
 from phototype.images import read_image_and_mask, resize, scale_to
 from phototype.progress import map_ahead
-from phototype.skin.phototypes import PHOTOTYPES, TARGETS
+from phototype.skin.photograph import Photograph
+from phototype.skin.phototypes import PHOTOTYPES
 from phototype.skin.regions import find_lesion
+from phototype.skin.restyler import Order, Restyler
 from phototype.skin.thresholding import remove_hair, threshold_lesion
-from phototype.stylize.sources import Source
 
 
 def the_papers(pixels):
@@ -23,9 +26,10 @@ def the_papers(pixels):
 def dice(row):
     pixels, mask = read_image_and_mask(row.image, row.mask)
     mask = resize(mask, (pixels := scale_to(pixels, 200)).shape)
+    dark = Restyler().variant(Order(Photograph(pixels, "dermoscopic", mask), Path(row.image).stem, ()), "VI")
     return {
         (finder.__name__, version): 2 * ((found := finder(image)) & mask).sum() / (found.sum() + mask.sum())
-        for version, image in (("original", pixels), ("VI", Source(pixels, mask).shifted(TARGETS["VI"])))
+        for version, image in (("original", pixels), ("VI", dark.pixels))
         for finder in (find_lesion, the_papers)
     }
 

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import command, in_own_process, parse, seconds, versus
+from common import command, in_own_process, parse, released_command, seconds, versus
 from safetensors.torch import save_file
 from torch.nn import functional
 from torchvision.models import vgg
 
-from phototype.data import load_data
+from phototype.data import load_data, write_manifest
 from phototype.images import decode_own, encode_image, read_image_and_mask
 from phototype.networks.devices import pick_device
 from phototype.networks.vgg import VggFeatures
 from phototype.progress import map_ahead
-from phototype.skin.phototypes import TARGETS
-from phototype.skin.regions import find_regions
+from phototype.skin.photograph import Photograph
+from phototype.skin.phototypes import COLORIMETER
 from phototype.stylize import StylizeSettings, stylize
 from phototype.stylize.canvas import Canvas
 from phototype.stylize.gatys import Gatys
@@ -64,10 +64,10 @@ def plain_step_seconds():
     return seconds(step, STEPS)
 
 
-def tuned_step_seconds(weights, variants=60_090, **values):
-    """A whole run over its steps, so it includes the final measuring pass and the copies to and from the device."""
+def tuned_step_seconds(weights, sources=60_000, **values):
+    """A whole run over its steps, so it includes the copies to and from the device."""
     settings = StylizeSettings(steps=STEPS, **values)
-    gatys = Gatys(VggFeatures.pretrained("vgg19", weights), settings, pick_device(), variants)
+    gatys = Gatys(VggFeatures.pretrained("vgg19", weights), settings, pick_device(), sources)
     start, style = np.random.default_rng(0).integers(0, 256, (2, 512, 512, 3), np.uint8)
     guide = np.ones((512, 512), np.float32)
     batch = [Canvas(start, guide, gatys.style_grams(style, guide))] * gatys.batch_size
@@ -77,10 +77,19 @@ def tuned_step_seconds(weights, variants=60_090, **values):
     return seconds(lambda: gatys.submit(batches)[-1](), 3 if GPU else 1) / STEPS / len(batches)
 
 
-def decode_score_encode(row):
-    pixels, mask = read_image_and_mask(row.image, row.mask)
-    scorer = Scorer(pixels, find_regions(pixels, mask))
-    return [scorer.score(decode_own(encode_image(pixels)), target) for target in TARGETS.values()]
+def decoding_scoring_and_encoding(rows):
+    """The pigment method's work without any finding of skin or rendering, which are done before the clock starts."""
+    photographs = [
+        Photograph(pixels, "dermoscopic", mask)
+        for pixels, mask in map(read_image_and_mask, rows["image"], rows["mask"])
+    ]
+
+    def work(job):
+        pixels, _ = read_image_and_mask(*job[1:])
+        scorer = Scorer(job[0], job[0].regions)
+        return [scorer.score(decode_own(encode_image(pixels)), target) for target in COLORIMETER.values()]
+
+    return lambda: list(map_ahead(work, zip(photographs, rows["image"], rows["mask"], strict=True)))
 
 
 def main(scratch):
@@ -92,24 +101,25 @@ def main(scratch):
     if "step" in options.only:
         # In a process of its own, so that it gains nothing from our allocator's settings.
         plain = 1000 * float(in_own_process(__file__, "plain")[2][-1])
-        others = {"a short job": {"variants": 12}} if GPU else {"fp32": {"precision": "fp32"}}
+        others = {"a short job": {"sources": 12}} if GPU else {"fp32": {"precision": "fp32"}}
         for name, values in ({"default": {}} | others).items():
             tuned = 1000 * tuned_step_seconds(weights, **values)
             versus(f"Gatys step, VGG19, 512², {name}", tuned, plain, "ms", "plain fp32 loop")
     if "files" in options.only:
         # Links make the full-size images go round a job that is long enough for a GPU.
-        table = pd.concat([load_data(full_size)] * 10).head(280 if GPU else 1)
+        table = pd.concat([load_data(full_size)] * 15).head(1000 if GPU else 2)
         links = [scratch / f"{number}.jpg" for number in range(len(table))]
         for link, image in zip(links, table["image"], strict=True):
             link.symlink_to(image)
-        table, settings, made = table.assign(image=list(map(str, links))), StylizeSettings(weights=weights), []
-        taken = seconds(lambda: made.append(stylize(table, scratch / "gatys", settings).made))
-        print(f"Files to files, VGG19, default settings: {made[0] / taken:.2f} variants a second ({made[0]} variants)")
+        manifest = write_manifest(table.assign(image=list(map(str, links)), split="train"), scratch / "links.csv")
+        arguments = ("stylize", manifest, "--weights", weights, "--out")
+        ours = 6 * len(table) / command(*arguments, scratch / "gatys")[0]
+        before = 6 * len(table) / released_command(scratch / "release", *arguments, scratch / "released")[0]
+        versus("The Gatys command, VGG19, default settings", ours, before, "variants a second", "0.1.0", True)
     if "pigment" in options.only:
-        rows, settings = list(load_data(full_size).head(70).itertuples()), StylizeSettings(method="pigment", limit=70)
-        outs = (scratch / f"pigment-{number}" for number in range(3))
+        settings, outs = StylizeSettings(method="pigment", limit=70), (scratch / f"pigment-{n}" for n in range(3))
         ours = seconds(lambda: stylize(full_size, next(outs), settings), 3)
-        floor = seconds(lambda: list(map_ahead(decode_score_encode, rows)), 3)
+        floor = seconds(decoding_scoring_and_encoding(load_data(full_size).head(70)), 3)
         print(
             f"Pigment, 420 variants and the report: {ours:.2f} s; "
             f"decode, score and encode {floor:.2f} s; {ours / floor:.2f}×"

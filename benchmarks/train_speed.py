@@ -2,14 +2,15 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
-from common import command, in_own_process, parse, seconds, versus
+from common import command, in_own_process, parse, released_command, seconds, versus
 
 from phototype.bundles import Bundle
-from phototype.data import DataSettings
+from phototype.data import DataSettings, write_manifest
 from phototype.data.loading import load_split_data
 from phototype.train import TrainSettings
 from phototype.workflows import load_model, predict, train
@@ -51,6 +52,16 @@ def speed(options, scratch):
         versus(f"Predicting with flips: {flips}", ours, stock, "images/s", "stock", higher_is_better=True)
 
 
+def released(options, scratch):
+    """The command's epoch beside that of release 0.1.0, whose tone augmentation only scaled the colours."""
+    manifest, rates = write_manifest(training_table(options), scratch / "images.csv"), {}
+    arguments = ("--size", options.size, "--epochs", 3, "--batch-size", 64, "--no-pretrained", "--no-restyle")
+    for name, run in (("now", command), ("0.1.0", partial(released_command, scratch / "release"))):
+        run("train", manifest, *arguments, "--out", scratch / name)
+        rates[name] = options.images / pd.read_csv(scratch / name / "metrics.csv")["train_seconds"][1:].min()
+    versus(f"Training at {options.size} px", rates["now"], rates["0.1.0"], "images/s", "0.1.0", higher_is_better=True)
+
+
 def memory(options, scratch):
     for count in (1000, 10_000):
         arguments = (
@@ -72,9 +83,9 @@ def memory(options, scratch):
 
 if __name__ == "__main__":
     arguments = parse(
-        __doc__, "speed", "compiled", "memory", size=224, images=9984 if torch.cuda.is_available() else 192
+        __doc__, "speed", "compiled", "released", "memory", size=224, images=9984 if torch.cuda.is_available() else 192
     )
     with tempfile.TemporaryDirectory() as folder:
-        for part in (speed, compiled, memory):
+        for part in (speed, compiled, released, memory):
             if part.__name__ in arguments.only:
                 part(arguments, Path(folder))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,14 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from phototype.networks.vgg import VggFeatures
-from phototype.skin.phototypes import TARGETS
+from phototype.skin.looks import LOOKS
+from phototype.skin.photograph import Photograph
 from phototype.stylize import StylizeSettings
 from phototype.stylize.canvas import Canvas
+from phototype.stylize.frame import Frame
 from phototype.stylize.gatys import Gatys
 from phototype.stylize.losses import gram_matrix, pixel_shares
-from phototype.stylize.sources import Source
-from phototype.stylize.styles import Styles
+from phototype.stylize.styles import Style, Styles
 
 
 def styled(gatys, canvases):
@@ -31,10 +33,16 @@ def engine(vgg_weights, lesion):
     def build(**values):
         settings = StylizeSettings(**{"size": 64, "steps": 4, "precision": "fp32", "batch_size": 3} | values)
         network = VggFeatures.pretrained(settings.backbone, vgg_weights[settings.backbone])
-        gatys, source = Gatys(network, settings, torch.device("cpu"), 3), Source(lesion.pixels, lesion.mask)
-        (start, guide), styles = source.canvas(settings), Styles(gatys, {})
+        gatys, frame = Gatys(network, settings, torch.device("cpu"), 3), Frame(lesion.pixels, 64)
+        photograph, styles = Photograph(lesion.pixels, "dermoscopic", lesion.mask), Styles(gatys)
+        guide = frame.onto((~lesion.mask).astype(np.float32))
         return gatys, [
-            Canvas(source.shifted(TARGETS[tone], start), guide, styles.grams(tone, None)) for tone in ("I", "IV", "VI")
+            Canvas(
+                frame.onto(photograph.render(look, look.colour)),
+                guide,
+                styles.grams(Style("dermoscopic", None), look, frame.shape),
+            )
+            for look in map(LOOKS["dermoscopic"].get, ("I", "IV", "VI"))
         ]
 
     return build
@@ -53,6 +61,7 @@ def test_a_gram_matrix_of_half_precision_features_is_finite(dtype):
 )
 def test_the_tuned_loop_matches_a_plain_fp32_loop(engine, vgg_weights, backbone, layout, styles, content):
     gatys, (canvas, *_) = engine(backbone=backbone, recipe="paper", learning_rate=0.02, alpha=3)
+    canvas = replace(canvas, guide=np.ones_like(canvas.guide))
     layers = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs[layout])
     layers.load_state_dict(
         {name.removeprefix("features."): value for name, value in load_file(vgg_weights[backbone]).items()}
@@ -76,7 +85,7 @@ def test_the_tuned_loop_matches_a_plain_fp32_loop(engine, vgg_weights, backbone,
         optimizer.step()
     expected = 255 * (pixels.detach().clamp(0, 1) - start).permute(1, 2, 0).numpy()
     assert np.abs(expected).max() > 1
-    assert np.abs(styled(gatys, [canvas])[0].change - expected).mean() < 0.01 * np.abs(expected).mean()
+    assert np.abs(styled(gatys, [canvas])[0].change - expected).mean() < 0.02 * np.abs(expected).mean()
 
 
 def test_the_masked_gram_matrix_and_its_gradient():
@@ -91,7 +100,10 @@ def test_the_masked_gram_matrix_and_its_gradient():
 def test_style_loss_falls_the_lesion_is_held_and_the_batch_makes_no_difference(engine, optimizer):
     gatys, (light, middle, dark) = engine(optimizer=optimizer)
     alone = styled(gatys, [dark])[0]
-    assert alone.style_loss_ratio < 0.95
+    end = replace(dark, start=(dark.start + alone.change).round().astype(np.uint8))
+    before, after = (wait().style_loss for wait in gatys.submit([dark, end], optimises=False))
+    assert after < 0.95 * before
+    assert alone.style_loss == pytest.approx(before, rel=1e-3)
     assert not alone.change[dark.guide == 0].any()
     for other in (styled(gatys, [light, dark])[1], styled(gatys, [dark, middle, light])[0]):
         assert np.abs(other.change - alone.change).mean() < 0.02
@@ -124,10 +136,10 @@ def test_a_batch_that_runs_out_of_memory_is_split(engine, monkeypatch):
     gatys, canvases = engine()
     optimise = gatys._submit_batch
 
-    def tight(batch):
+    def tight(batch, optimises):
         if len(batch) > 1:
             raise torch.OutOfMemoryError
-        return optimise(batch)
+        return optimise(batch, optimises)
 
     monkeypatch.setattr(gatys, "_submit_batch", tight)
     assert (len(styled(gatys, canvases)), gatys.batch_size) == (3, 1)

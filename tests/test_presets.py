@@ -126,6 +126,13 @@ def test_realism_ranks_restyled_skin_nearer_to_dark_skin_that_was_made_the_same_
     monkeypatch.setattr(factory, "hub_weights", lambda _: tmp_path / "w.safetensors")
     run("stylize", drawn, "--method", "pigment", "--phototypes", "VI", "--out", tmp_path / "out")
     table = load_data(tmp_path / "out").query("source_image != ''")
-    found = realism(table[:24], table[24:].assign(source_image=""), RealismSettings(model="resnet18", size=32))
+    found = realism(
+        table[:24], table[24:].assign(source_image=""), RealismSettings(model="resnet18", size=32), tmp_path / "page"
+    )
+    assert found["unchanged"]["called_dark"]["value"] < 0.2 < 0.8 < found["restyled"]["called_dark"]["value"]
+    assert (
+        found["restyled"]["statistics"]["mean L*"]["auroc"] < 0.8 < found["unchanged"]["statistics"]["mean L*"]["auroc"]
+    )
+    assert (tmp_path / "page" / "report.html").read_text().count('alt="Real photograph"') == 18
     assert found["restyled_minus_unchanged"]["high"] < 0
     assert found["real"]["low"] < 0 < found["real"]["high"] < found["unchanged"]["low"]

@@ -7,16 +7,19 @@ from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
 from phototype.images import resize
-from phototype.skin.phototypes import TARGETS
+from phototype.skin.drawn import paste_on_backdrop
+from phototype.skin.grain import blotches
+from phototype.skin.photograph import Photograph
+from phototype.skin.pigment import recolour
+from phototype.skin.restyler import Order, Restyler
 from phototype.stylize import kl_divergence, ssim
 from phototype.stylize.scores import Scorer
-from phototype.stylize.sources import Source
 
 
-def score(pixels, mask, change=lambda variant: variant):
-    source = Source(pixels, mask)
-    shifted = source.shifted(TARGETS["VI"])
-    return Scorer(pixels, source.regions).score(change(shifted.copy()), TARGETS["VI"], shifted)
+def score(pixels, mask, change=lambda variant: variant, modality="dermoscopic"):
+    photograph = Photograph(pixels, modality, mask)
+    variant = Restyler().variant(Order(photograph, "x", ()), "VI")
+    return Scorer(photograph, photograph.regions).score(change(variant.pixels.copy()), variant.target, variant.pixels)
 
 
 def test_ssim_of_a_600_by_450_pair_agrees_with_piq_and_scikit_image(lesion):
@@ -62,7 +65,24 @@ def test_each_way_to_fail_is_named(lesion):
     assert score(lesion.pixels, lesion.mask, erase).reason == "lesion detail changed; lesion contrast lost"
     filled = score(lesion.pixels, np.ones_like(lesion.mask))
     assert (filled.delta_e, filled.reason) == (None, "too little skin round the lesion")
-    assert score(np.full_like(lesion.pixels, 180), None).reason == "no lesion found"
+    assert score(np.full_like(lesion.pixels, (220, 170, 150)), None).reason.endswith("no lesion found")
+
+
+@pytest.mark.parametrize("colour", [(128, 128, 128), (245, 245, 245), (40, 90, 190)])
+def test_a_backdrop_that_takes_the_tone_fails(lesion, colour):
+    pixels, _ = paste_on_backdrop(np.random.default_rng(1), lesion.pixels, colour)
+    assert score(pixels, None, modality="clinical").backdrop_delta_e < 2
+    behind_glass = score(pixels, None, lambda _: recolour(pixels, (72, 14, 10), (40, 11, 12)), "clinical")
+    assert behind_glass.backdrop_delta_e > 8
+    assert "backdrop changed" in behind_glass.reason
+
+
+@pytest.mark.parametrize("colour", [(128, 128, 128), (40, 90, 190), (30, 140, 90), (255, 255, 255), (0, 0, 0)])
+@pytest.mark.parametrize("modality", ["clinical", "dermoscopic"])
+def test_a_picture_with_no_skin_never_passes(colour, modality):
+    rng = np.random.default_rng(0)
+    pixels = (np.array(colour) + 6 * blotches(rng, (90, 120), 8)[..., None]).clip(0, 255).astype(np.uint8)
+    assert "unsure what is skin" in score(pixels, None, modality=modality).reason
 
 
 @pytest.mark.parametrize("with_mask", [True, False])
@@ -74,6 +94,8 @@ def test_dark_corners_and_ink_leave_the_tone_right(lesion, with_mask):
     pixels = lesion.pixels.copy()
     pixels[55:95, 12:32] = (90, 60, 150)
     pixels[corners] = 4
-    variant = Source(pixels, lesion.mask if with_mask else None).shifted(TARGETS["VI"])
-    assert np.linalg.norm(rgb2lab(variant)[50:100, 165:185].mean((0, 1)) - TARGETS["VI"]) < 2.5
-    assert variant[corners].max() < 8
+    variant = Restyler().variant(
+        Order(Photograph(pixels, "dermoscopic", lesion.mask if with_mask else None), "x", ()), "VI"
+    )
+    assert np.linalg.norm(rgb2lab(variant.pixels)[50:100, 165:185].mean((0, 1)) - variant.target) < 2.5
+    assert variant.pixels[corners].max() < 8

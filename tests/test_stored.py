@@ -54,21 +54,15 @@ def test_an_unfinished_run_resumes_on_the_sides_that_it_had(run, stored, tmp_pat
         assert tested.tolist() == sides.loc[sides["split"] == "test", "image"].tolist()
 
 
-def test_a_folder_of_variants_keeps_its_sides_and_still_trains(run, stored, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "copy")
-    before = read_manifest(folder / "variants" / "manifest.csv")
-    run(
-        "stylize",
-        folder / "manifest.csv",
-        "--method",
-        "pigment",
-        "--phototypes",
-        "VI",
-        "--format",
-        "png",
-        "--out",
-        folder / "variants",
-    )
-    assert read_manifest(folder / "variants" / "manifest.csv")[["image", "split"]].equals(before[["image", "split"]])
-    run("train", folder / "variants", "--model", "lenet5", "--epochs", 1, "--out", tmp_path / "run")
+def test_a_folder_of_variants_still_trains_and_lends_its_sides_but_takes_no_new_rendering(run, stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "copy") / "variants"
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    options = ("--method", "pigment", "--phototypes", "VI", "--format", "png", "--out")
+    assert "another release's rendering" in run("stylize", folder.parent / "manifest.csv", *options, folder, status=2)
+    assert before == {path: path.read_bytes() for path in before}
+    run("stylize", folder, *options, tmp_path / "new")
+    old, new = (read_manifest(each / "manifest.csv").query("source_image == ''") for each in (folder, tmp_path / "new"))
+    assert new[["image", "split"]].equals(old[["image", "split"]])
+    assert "two renderings" in run("train", folder, tmp_path / "new", "--out", tmp_path / "mixed", status=2)
+    run("train", folder, "--model", "lenet5", "--epochs", 1, "--out", tmp_path / "run")
     assert audit(tmp_path / "run").groups["VI"]["n"] == 2

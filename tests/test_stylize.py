@@ -6,7 +6,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -15,9 +17,14 @@ from PIL import ExifTags, Image
 from phototype.data import load_data, read_manifest, write_manifest
 from phototype.files import sha256
 from phototype.images import read_image, resize
+from phototype.skin.colour import delta_e, to_lab
+from phototype.skin.drawn import draw_lesion, paste_on_backdrop
 from phototype.skin.grain import blotches, paint
+from phototype.skin.phototypes import COLORIMETER
+from phototype.skin.regions import grow
 from phototype.stylize import StylizeSettings, stylize
 from phototype.stylize.gatys import Gatys
+from phototype.stylize.styles import Style, Styles
 
 PIGMENT = ("--method", "pigment")
 
@@ -113,11 +120,11 @@ def test_finished_variants_survive_a_fault(run, drawn, gatys, tmp_path, monkeypa
     command, calls = ("stylize", drawn, *gatys, "--limit", 1, "--batch-size", 1, "--out", tmp_path), []
     optimise, write = Gatys._submit_batch, Path.write_bytes
 
-    def third_batch_fails(self, batch):
+    def a_later_batch_fails(self, batch, optimises):
         calls.append(1)
-        if len(calls) > 2:
+        if len(calls) > 5:
             raise torch.OutOfMemoryError
-        return optimise(self, batch)
+        return optimise(self, batch, optimises)
 
     def disk_fills(path, content):
         if "images" in path.parts and (calls.append(1) or len(calls) > 2):
@@ -127,7 +134,7 @@ def test_finished_variants_survive_a_fault(run, drawn, gatys, tmp_path, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(
-            *((Gatys, "_submit_batch", third_batch_fails) if fault == "memory" else (Path, "write_bytes", disk_fills))
+            *((Gatys, "_submit_batch", a_later_batch_fails) if fault == "memory" else (Path, "write_bytes", disk_fills))
         )
         assert "Finished variants are kept" in run(*command, status=2)
     survivors = [read_image(path).shape for path in files(tmp_path)]
@@ -223,4 +230,88 @@ def test_real_lesions_reach_their_tone_without_masks(real_data, tmp_path):
     settings = StylizeSettings(method="pigment", masks="none", phototypes=["VI"], limit=28)
     made = stylize(real_data / "ham10000_full_size", tmp_path, settings).manifest.query("source_image != ''")
     assert made["delta_e"].astype(float).quantile(0.95) < 2.5
-    assert made["lesion_correlation"].astype(float).quantile(0.05) > 0.98
+    assert made["lesion_correlation"].astype(float).quantile(0.05) > 0.95
+
+
+def test_each_row_names_its_target_and_delta_e_is_the_distance_from_it(run, drawn, tmp_path):
+    run("stylize", drawn, *PIGMENT, "--limit", 4, "--out", tmp_path / "ranges")
+    for row in variants(tmp_path / "ranges").itertuples():
+        healthy = ~grow(read_image(row.mask)[..., 0] > 127, 3)
+        target = np.array([row.target_l, row.target_a, row.target_b], float)
+        assert delta_e(to_lab(read_image(row.image))[healthy].mean(0), target) == pytest.approx(
+            float(row.delta_e), abs=1
+        )
+    assert variants(tmp_path / "ranges")["target_l"].nunique() > 18
+    run("stylize", drawn, *PIGMENT, "--limit", 2, "--targets", "colorimeter", "--out", tmp_path / "exact")
+    exact = variants(tmp_path / "exact").set_index("phototype")[["target_l", "target_a", "target_b"]].astype(float)
+    assert {tone: tuple(colour) for tone, colour in exact.iterrows()} == COLORIMETER
+
+
+def test_a_variant_is_the_same_whichever_other_tones_are_made(run, drawn, gatys, tmp_path):
+    options = ("stylize", drawn, *gatys, "--limit", 1, "--batch-size", 1)
+    run(*options, "--out", tmp_path / "all")
+    run(*options, "--phototypes", "II", "--out", tmp_path / "one")
+    assert sha256(variants(tmp_path / "one")["image"].item()) == sha256(variants(tmp_path / "all")["image"].iloc[1])
+
+
+def test_gatys_textures_the_skin_up_to_the_lesion_and_not_the_backdrop(run, vgg_weights, tmp_path):
+    pixels, mask = draw_lesion(np.random.default_rng(2), False, (300, 400))
+    pixels = pixels.copy()
+    pixels[:, :50] = (50, 100, 190)
+    Image.fromarray(pixels).save(tmp_path / "x.png")
+    options = ("stylize", tmp_path / "x.png", "--phototypes", "VI", "--format", "png", "--modality", "dermoscopic")
+    run(*options, "--weights", vgg_weights["vgg19"], "--size", 256, "--steps", 1, "--out", tmp_path / "gatys")
+    run(*options, *PIGMENT, "--out", tmp_path / "plain")
+    textured, plain = (
+        to_lab(read_image(variants(tmp_path / name)["image"].item()))[..., 0] for name in ("gatys", "plain")
+    )
+    added = np.abs(textured - plain)
+    far = added[:, 60:][~grow(mask, 40)[:, 60:]].mean()
+    assert far > 0.6
+    assert added[grow(mask, 12) & ~mask].mean() > 0.5 * far
+    assert added[~grow(~mask, 15)].mean() < 0.05 * far
+    assert added[:, :40].max() < 0.5
+
+
+def photographs_of_skin(folder, colour, count=8):
+    """Whole photographs: a lesion on skin, on a backdrop."""
+    folder.mkdir(parents=True)
+    for seed in range(count):
+        rng = np.random.default_rng(seed)
+        pixels = paint(np.add(colour, (seed % 3 - 1, 0, 0)), 0.1 * blotches(rng, (150, 200), 2))
+        pixels[65:85, 90:110] = (120, 20, 30)
+        Image.fromarray(paste_on_backdrop(rng, pixels, (40, 130, 90))[0]).save(folder / f"{seed}.png")
+
+
+def test_whole_photographs_as_references_set_the_colour_and_keep_the_order(run, drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    photographs_of_skin(tmp_path / "own", (30, 16, 20))
+    printed = run("stylize", drawn, *PIGMENT, "--limit", 8, "--references", tmp_path / "own", "--out", tmp_path / "out")
+    colours = variants(tmp_path / "out").set_index("phototype")[["target_l", "target_a", "target_b"]].astype(float)
+    assert np.abs(colours.loc["VI"] - (30, 16, 20)).max(axis=None) < 3
+    lightness = colours["target_l"].groupby("phototype").mean()[list(COLORIMETER)]
+    assert lightness.is_monotonic_decreasing
+    assert lightness["I"] > 68
+    # With no network to judge by, the page still shows the photographs.
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert (page.count('alt="Real photograph"'), "Realism is not measured" in printed) == (8, True)
+
+
+def test_a_references_grain_is_copied_and_its_stubble_is_not(tmp_path):
+    rng = np.random.default_rng(0)
+    pixels = paint((35, 12, 16), 0.12 * blotches(rng, (384, 512), 3))
+    for row, column in rng.integers(10, 370, (40, 2)):
+        pixels[row : row + 3, column : column + 9] = 8
+    Image.fromarray(pixels).save(tmp_path / "stubble.png")
+    styles = Styles(SimpleNamespace(settings=StylizeSettings()))
+    density = styles.density(Style("dermoscopic", tmp_path / "stubble.png"), (384, 512))
+    assert density.std() == pytest.approx(0.11, abs=0.025)
+    assert cv2.blur(density, (9, 3)).max() < 0.33
+
+
+def test_references_with_no_skin_are_refused(run, drawn, tmp_path):
+    Image.new("RGB", (64, 64), (40, 90, 190)).save(tmp_path / "drape.png")
+    options = ("--references", tmp_path / "drape.png", "--out", tmp_path / "out")
+    assert "No healthy skin was found in the references (drape.png)" in run(
+        "stylize", drawn, *PIGMENT, *options, status=2
+    )

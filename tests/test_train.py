@@ -68,8 +68,8 @@ def test_stored_variants_are_trained_on_and_not_shifted_again(run, drawn, tmp_pa
     run("stylize", drawn, "--method", "pigment", "--phototypes", "I", "VI", "--out", tmp_path / "variants")
     augment, changed = module.ClassifierTraining.augment, []
 
-    def watched(self, pixels, original):
-        images = augment(self, pixels, original)
+    def watched(self, pixels, original, sources):
+        images = augment(self, pixels, original, sources)
         moved = (images != pixels.permute(0, 3, 1, 2) / 255).flatten(1).any(1)
         changed.extend(zip(original.tolist(), moved.tolist(), strict=True))
         return images

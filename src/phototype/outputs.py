@@ -43,9 +43,10 @@ MODEL = Output("a fitted model", (*_RUN, "accuracy-by-k.png", "curves.png"), "mo
 FOLDS = Output("a cross-validation", _RUN, "fold-1/checkpoints/run.json")
 PROTOCOLS = Output("the psoriasis protocols", (*_REPORT, "settings.yaml"), "settings.yaml", b"shuffle_labels:")
 COMPARISON = Output("a comparison", (*_REPORT, "compare-settings.yaml"), "compare-settings.yaml")
+REALISM = Output("a test of realism", (*_REPORT, "realism-settings.yaml"), "realism-settings.yaml")
 AUDIT = Output("an audit", (*_REPORT, "audit-settings.yaml"), "audit-settings.yaml")
 # A run holds a model and an audit, so the first that fits is the folder's kind.
-_KINDS = (VARIANTS, STUDY, RUN, MODEL, FOLDS, PROTOCOLS, COMPARISON, AUDIT)
+_KINDS = (VARIANTS, STUDY, RUN, MODEL, FOLDS, PROTOCOLS, COMPARISON, REALISM, AUDIT)
 # Where a run keeps its decoded images until it ends.
 CACHE = ".phototype-cache"
 _LOCK = ".phototype.lock"

@@ -25,9 +25,10 @@ from phototype.data.columns import (
 from phototype.data.groups import join_groups, patient_keys, scoped
 from phototype.data.labels import BINARY_CLASSES, label_key, malignancy_by_name, unify_labels
 from phototype.data.loading import select
-from phototype.data.manifest import COLUMNS, CONTROL, MODALITIES, PHOTOTYPE_SOURCES
+from phototype.data.manifest import COLUMNS, CONTROL, PHOTOTYPE_SOURCES
 from phototype.errors import PhototypeError, some_of
 from phototype.files import PathLike
+from phototype.skin.looks import MODALITIES
 from phototype.skin.phototypes import PHOTOTYPES, members, tone_order
 from phototype.skin.scales import FITZPATRICK
 from phototype.tables import bare_name, booleans, column_key, errors_naming, find_column, is_blank, read_table

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from phototype import images, tables
-from phototype.data.columns import column_called, find_role, id_keys
+from phototype.data.columns import column_called, find_role, id_keys, optional_column
 from phototype.data.groups import complete_groups, unify_groups
 from phototype.data.importers import read_folder
 from phototype.data.labels import label_keys, unify_labels
 from phototype.data.manifest import (
+    is_first_rendering,
     is_variant,
     phototypes,
     read_described_manifest,
@@ -52,6 +53,11 @@ def load_data_sets(
     table = stack(parts)
     table = merge_rows(complete_groups(unify_groups(table.assign(label=unify_labels(table["label"])))))
     table = select(table, where).reset_index(drop=True)
+    if (first := is_first_rendering(table)).any() and (optional_column(table, "target_l") != "").any():
+        raise PhototypeError(
+            f"The data mixes variants of two renderings: {table.loc[first, 'image'].iloc[0]} and others were made by "
+            "release 0.1.0, and look different. Leave that folder out, or restyle its sources again."
+        )
     listed = pd.concat(part[["image", "split"]].assign(number=number) for number, part in enumerate(parts))
     listed = listed.sort_values("split", key=lambda split: split == "", kind="stable").drop_duplicates("image")
     return table, table["image"].map(listed.set_index("image")["number"])

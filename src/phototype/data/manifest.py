@@ -21,6 +21,7 @@ from phototype.data.labels import unify_labels
 from phototype.data.settings import ColumnSettings
 from phototype.errors import PhototypeError, some_of
 from phototype.files import PathLike, relative_to
+from phototype.skin.looks import MODALITIES
 from phototype.skin.phototypes import parse_phototype
 from phototype.skin.scales import FITZPATRICK, UNKNOWN_SCALE
 from phototype.tables import (
@@ -48,14 +49,15 @@ CORE_COLUMNS = (
     "source_image",
 )
 SCORE_COLUMNS = ("ssim", "kl", "delta_e", "lesion_correlation")
+TARGET_COLUMNS = ("target_l", "target_a", "target_b")
+# The numbers that `stylize` gives a variant.
+MEASURED_COLUMNS = (*SCORE_COLUMNS, "backdrop_delta_e", "style_loss_ratio", *TARGET_COLUMNS)
 COLUMNS = (*CORE_COLUMNS, *SCORE_COLUMNS, "passed", "malignant", "collection", "variant_method")
 
 # Strongest evidence first.
 PHOTOTYPE_SOURCES = ("recorded", "estimated", "synthetic")
 # The `variant_method` of a variant that was resized and encoded like the others, with no change of tone.
 CONTROL = "control"
-
-MODALITIES = ("dermoscopic", "clinical")
 
 
 def read_manifest(path: PathLike, settings: ColumnSettings | None = None) -> pd.DataFrame:
@@ -160,6 +162,17 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     for column in table.columns.intersection(["passed", "malignant"]):
         table[column] = true_or_false(table[column])
     return table
+
+
+def is_first_rendering(table: pd.DataFrame) -> pd.Series:
+    """Which rows are stored variants of release 0.1.0, which gave them no target and a different look."""
+    made = optional_column(table, "variant_method").isin(["gatys", "pigment"]) & (optional_column(table, "ssim") != "")
+    return made & (optional_column(table, "target_l") == "")
+
+
+def recorded_phototypes(table: pd.DataFrame) -> pd.Series:
+    """Each row's phototype if a person recorded it, and otherwise empty."""
+    return table["phototype"].where(table["phototype_source"] == "recorded", "")
 
 
 def splits(column: pd.Series) -> pd.Series:

@@ -1,1 +1,1 @@
-"""Skin colour: the six phototypes, skin and lesion masks, the pigment shift and the tone estimate."""
+"""Skin colour: the six phototypes, the skin and lesion finders, the rendering and the tone estimate."""

@@ -8,7 +8,7 @@ from phototype.errors import PhototypeError, nearest_name
 Lab = tuple[float, float, float]
 
 # CIE L*a*b* (D65): colorimeter readings from the MSKCC skin-tone study, averaged within each ITA class.
-TARGETS: dict[str, Lab] = {
+COLORIMETER: dict[str, Lab] = {
     "I": (68.2, 5.6, 9.8),
     "II": (65.6, 6.3, 14.5),
     "III": (60.9, 9.6, 16.5),
@@ -16,7 +16,7 @@ TARGETS: dict[str, Lab] = {
     "V": (46.7, 10.3, 20.4),
     "VI": (35.5, 8.5, 14.4),
 }
-PHOTOTYPES = tuple(TARGETS)
+PHOTOTYPES = tuple(COLORIMETER)
 ITA_CUTS = (55, 41, 28, 10, -30)
 
 _NUMERALS = {name.lower(): name for name in PHOTOTYPES} | {str(n): name for n, name in enumerate(PHOTOTYPES, 1)}

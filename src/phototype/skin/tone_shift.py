@@ -1,16 +1,15 @@
-"""The pigment shift for a batch on a device, as augmentation."""
+"""The Restyler for a batch of tensors on any device, as augmentation."""
 
-from collections.abc import Sequence
+import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from phototype.errors import PhototypeError
-from phototype.skin.colour import lab_to_linear
-from phototype.skin.phototypes import TARGETS, Lab
-from phototype.skin.pigment import shift_linear
+from phototype.errors import PhototypeError, nearest_name
+from phototype.skin.looks import MODALITIES
+from phototype.skin.restyler import Restyler, restyle_batch
 
+_CPU_PIXELS = 300_000
 # How far past 0 and 1 a cubic resize may take an image.
 _OVERSHOOT = 0.15
 
@@ -26,45 +25,40 @@ def linear_to_srgb(linear: Tensor) -> Tensor:
     return torch.where(linear <= 0.0031308, linear * 12.92, curve)
 
 
-def estimate_skin(images: Tensor) -> Tensor:
-    """The linear colour of each image's skin (n × 3 × 1 × 1), with no mask and no host sync.
-
-    Lesions, hair and corners are mostly darker than skin and glare is lighter, so this averages the pixels
-    between the 55th and 90th percentiles of brightness.
-    """
-    step = max(1, min(images.shape[-2:]) // 24)
-    colours = srgb_to_linear(images[..., ::step, ::step].flatten(2))
-    order = colours.sum(1, keepdim=True).argsort(2)
-    count = order.shape[2]
-    lighter = order[..., int(0.55 * count) : int(0.9 * count) + 1]
-    return colours.gather(2, lighter.expand(-1, 3, -1)).mean(2)[..., None, None]
-
-
 class ToneShift(nn.Module):
     """Augmentation for a batch (n × 3 × h × w, sRGB from 0 to 1) on any device.
 
-    With probability `p` an image's skin moves to a tone drawn from the continuous range that runs through
-    `targets`. Like dropout, it does nothing in evaluation mode.
+    With probability `p` an image is rendered in a tone drawn from I to VI, or from those of `restyler`. `modality`
+    says how the images were taken. Like dropout, it does nothing in evaluation mode.
     """
 
-    path: Tensor
+    source: Tensor
 
-    def __init__(self, p: float = 0.5, targets: Sequence[Lab] = tuple(TARGETS.values())) -> None:
+    def __init__(self, p: float = 0.5, modality: str = "clinical", restyler: Restyler | None = None) -> None:
         super().__init__()
+        if modality not in MODALITIES:
+            raise PhototypeError(f"The modality is '{modality}'. {nearest_name(modality, MODALITIES)}")
         self.p = p
-        # The range runs a little past both ends, so that the end tones are not the rarest.
-        lab = np.array(targets, np.float32)
-        ends = lab[[0, -1]] + 0.5 * (lab[[0, -1]] - lab[[min(1, len(lab) - 1), max(-2, -len(lab))]])
-        points = np.concatenate([ends[:1], lab, ends[1:]])
-        stops = np.r_[-0.5, np.arange(len(lab)), len(lab) - 0.5]
-        along = np.linspace(stops[0], stops[-1], 1024)
-        path = np.stack([np.interp(along, stops, channel) for channel in points.T], axis=1)
-        self.register_buffer("path", torch.from_numpy(lab_to_linear(path)), persistent=False)
+        for name, values in (restyler or Restyler()).tables().items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+        self.register_buffer("source", torch.tensor([[MODALITIES.index(modality), math.nan]]), persistent=False)
 
-    def shift(self, images: Tensor, tones: Tensor) -> Tensor:
-        """Shift each image to its tone, from 0 (lightest) to 1 (darkest)."""
-        target = self.path[(tones * (len(self.path) - 1)).long()][..., None, None]
-        return linear_to_srgb(shift_linear(srgb_to_linear(images), estimate_skin(images), target))
+    def shift(self, images: Tensor, tones: Tensor, sources: Tensor | None = None) -> Tensor:
+        """Render each image in its tone, from 0 (lightest) to 1 (darkest).
+
+        `tones` may have a second column, and is then the `wanted` of `restyle_batch`, which also describes `sources`.
+        """
+        wanted = tones if tones.ndim == 2 else torch.stack([tones, torch.zeros_like(tones)], 1)
+        sources = self.source.expand(len(images), 2) if sources is None else sources
+        tables = {name: values.float() for name, values in self.named_buffers()}
+        # A CPU is quickest on as many images as stay in its cache.
+        together = max(1, _CPU_PIXELS // images[0, 0].numel() if images.is_cpu else len(images))
+        with torch.autocast("cpu" if images.is_cpu else "cuda", enabled=False):
+            parts = [
+                linear_to_srgb(restyle_batch(srgb_to_linear(part.contiguous()), tables, *rest).clamp(0, 1))
+                for part, *rest in zip(*(each.split(together) for each in (images, wanted, sources)), strict=True)
+            ]
+        return torch.cat(parts)
 
     def forward(self, images: Tensor, allowed: Tensor | None = None) -> Tensor:
         """`allowed` (n booleans) marks the images that may be shifted. A single image, or 8-bit ones, will do too."""
@@ -73,11 +67,18 @@ class ToneShift(nn.Module):
         batch = as_unit_batch(images)
         return like(images, self.augment(batch, allowed))
 
-    def augment(self, images: Tensor, allowed: Tensor | None = None) -> Tensor:
+    def augment(self, images: Tensor, allowed: Tensor | None = None, sources: Tensor | None = None) -> Tensor:
         """`forward` for a batch that is known to run from 0 to 1. It never waits for the GPU."""
-        chance, tones = torch.rand(2, len(images), device=images.device)
-        chosen = chance < self.p if allowed is None else (chance < self.p) & allowed
-        return torch.where(chosen[:, None, None, None], self.shift(images, tones), images)
+        # A fixed number of the images is drawn, so that only those are rendered and a GPU's shapes never change.
+        count, draws = math.ceil(self.p * len(images)), torch.rand(len(images), 4, device=images.device)
+        if not count:
+            return images
+        rows, draws = draws[:, 0].argsort()[:count], draws[:count]
+        chosen = draws[:, 1] * count < self.p * len(images)
+        chosen = chosen if allowed is None else chosen & allowed[rows]
+        before = images[rows]
+        after = self.shift(before, draws[:, 2:], None if sources is None else sources[rows])
+        return images.clone().index_copy_(0, rows, torch.where(chosen[:, None, None, None], after, before))
 
 
 def as_unit_batch(images: Tensor) -> Tensor:

@@ -21,7 +21,9 @@ class Canvas:
 
 @dataclass(frozen=True)
 class Styled:
-    change: np.ndarray
-    """What to add to the canvas, in 8-bit levels. It is not finite if the optimisation diverged."""
-    style_loss_ratio: float
-    """The style loss at the end over that at the start."""
+    """What the optimiser found for a canvas."""
+
+    style_loss: float
+    """That of the canvas's start."""
+    change: np.ndarray | None
+    """What to add to the canvas, in 8-bit levels, if it was optimised. It is not finite if that diverged."""

@@ -5,11 +5,10 @@ from pathlib import Path
 import pandas as pd
 
 from phototype.data.groups import BY_CONTENT
-from phototype.data.manifest import SCORE_COLUMNS, is_variant, origin, read_manifest, stack, tidy, write_manifest
+from phototype.data.manifest import MEASURED_COLUMNS, is_variant, origin, read_manifest, stack, tidy, write_manifest
 from phototype.errors import PhototypeError
 from phototype.progress import log
 
-_SCORES = [*SCORE_COLUMNS, "style_loss_ratio"]
 # What a variant must share with its source, so that an edit to the source's row reaches the variants.
 _FOLLOWS_SOURCE = ("label", "group", "split")
 
@@ -59,7 +58,7 @@ def _as_it_was(made: pd.DataFrame, current: pd.DataFrame, out: Path) -> pd.DataF
 
 def _merge(made: pd.DataFrame, base: pd.DataFrame, current: pd.DataFrame) -> pd.DataFrame:
     # Scores describe the file, whatever a spreadsheet has rounded them to.
-    columns = [column for column in current if column not in _SCORES]
+    columns = [column for column in current if column not in MEASURED_COLUMNS]
     edited = current[columns] != base.reindex(index=current.index, columns=columns, fill_value="")
     edited &= current.index.isin(base.index)[:, None] | (current[columns] != "")
     deleted = base.index.difference(current.index)

@@ -28,8 +28,8 @@ Pending = Callable[[], Styled]
 
 
 class Gatys:
-    def __init__(self, network: VggFeatures, settings: StylizeSettings, device: torch.device, variants: int) -> None:
-        """`variants` is how many the job will make, which decides whether compiling pays."""
+    def __init__(self, network: VggFeatures, settings: StylizeSettings, device: torch.device, sources: int) -> None:
+        """`sources` is how many the job will optimise, which decides whether compiling pays."""
         self.settings, self.device = settings, device
         self.dtype = torch.bfloat16 if uses_bf16(device, settings.precision) else torch.float32
         self.network = network.to(device)
@@ -43,12 +43,15 @@ class Gatys:
 
             self._measure = FusedMeasure(network)
         enough = _STEPS_THAT_REPAY_WHEN_FUSED if fused else _STEPS_THAT_REPAY_COMPILING
-        repays = builds and variants * settings.steps * (settings.size / 512) ** 2 >= enough
+        repays = builds and sources * settings.steps * (settings.size / 512) ** 2 >= enough
         compiles = settings.compile == "always" or repays
         tuned: Any = partial(torch.compile, dynamic=False, disable=not compiles)
         self._step_losses, self._shape_gradient = tuned(self._losses), tuned(_guided_gradient)
         replays = device.type == "cuda" and settings.compile != "never" and settings.optimizer != "lbfgs"
-        self._run = Replayed(self._optimise) if replays else self._optimise
+        self._runs = {
+            optimises: Replayed(run) if replays else run
+            for optimises, run in ((True, self._optimise), (False, self._loss))
+        }
         # Compiled steps and graphs have one batch size, so a short batch is padded rather than built again.
         self._pads = compiles or replays
         self.batch_size = 1 if settings.optimizer == "lbfgs" else settings.batch_size or self._batch_that_fits()
@@ -68,8 +71,8 @@ class Gatys:
         shares = pixel_shares(stack_on(self.device, [guide])[:, None])
         return [gram[0] for gram in self._grams(_as_planes(stack_on(self.device, [style])), shares)]
 
-    def submit(self, canvases: Sequence[Canvas]) -> list[Pending]:
-        """Start optimising canvases of one shape, in smaller batches if the memory runs out.
+    def submit(self, canvases: Sequence[Canvas], *, optimises: bool = True) -> list[Pending]:
+        """Start optimising, or only measuring, canvases of one shape, in smaller batches if the memory runs out.
 
         Calling a result waits for it, so a GPU can be given its next batch first.
         """
@@ -77,7 +80,7 @@ class Gatys:
         while len(results) < len(canvases):
             batch = canvases[len(results) : len(results) + self.batch_size]
             try:
-                results += self._submit_batch(batch)
+                results += self._submit_batch(batch, optimises)
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise PhototypeError(
@@ -86,12 +89,13 @@ class Gatys:
                 self.batch_size = max(1, len(batch) // 2)
         return results
 
-    def _submit_batch(self, canvases: Sequence[Canvas]) -> list[Pending]:
+    def _submit_batch(self, canvases: Sequence[Canvas], optimises: bool) -> list[Pending]:
         batch = [*canvases, *[canvases[-1]] * (self.batch_size - len(canvases)) * self._pads]
         starts = stack_on(self.device, [canvas.start for canvas in batch])
         guides = stack_on(self.device, [canvas.guide for canvas in batch])
         grams = [torch.stack(layer) for layer in zip(*(canvas.style_grams for canvas in batch), strict=True)]
-        changes, ratios = (out.to("cpu", non_blocking=True).numpy() for out in self._run(starts, guides, *grams))
+        made = self._runs[optimises](starts, guides, *grams)
+        losses, *changes = (out.to("cpu", non_blocking=True).numpy() for out in made)
         copied = torch.cuda.Event(blocking=True) if self.device.type == "cuda" else None
         if copied:
             copied.record()
@@ -99,12 +103,16 @@ class Gatys:
         def result(place: int) -> Styled:
             if copied:
                 copied.synchronize()
-            return Styled(changes[place], float(ratios[place]))
+            return Styled(float(losses[place]), changes[0][place] if changes else None)
 
         return [partial(result, place) for place in range(len(canvases))]
 
-    def _optimise(self, starts: Tensor, guides: Tensor, *style_grams: Tensor) -> tuple[Tensor, Tensor]:
-        """Each canvas's change in 8-bit levels, and the share of its style loss that is left."""
+    @torch.no_grad()
+    def _loss(self, starts: Tensor, guides: Tensor, *style_grams: Tensor) -> list[Tensor]:
+        return [style_losses(self._grams(_as_planes(starts), pixel_shares(guides[:, None])), list(style_grams))]
+
+    def _optimise(self, starts: Tensor, guides: Tensor, *style_grams: Tensor) -> list[Tensor]:
+        """Each canvas's style loss at the start, and its change in 8-bit levels."""
         settings, start, guide, grams = self.settings, _as_planes(starts), guides[:, None], list(style_grams)
         shares = pixel_shares(guide)
         content_target = start.new_zeros(*shares[3].shape[:2], 512, dtype=self.dtype)
@@ -132,10 +140,8 @@ class Gatys:
                 optimizer.param_groups[0]["lr"] = rate * (1 - step / settings.steps)
             optimizer.step(closure)  # type: ignore[arg-type]
 
-        with torch.no_grad():
-            last_style_loss = style_losses(self._grams(pixels.clamp_(0, 1), shares), grams)
-            changes = ((pixels - start) * 255).permute(0, 2, 3, 1).contiguous()
-        return changes, last_style_loss / first_style_loss[0].clamp_min(1e-30)
+        changes = (pixels.detach().clamp(0, 1) - start) * 255
+        return [first_style_loss[0], changes.permute(0, 2, 3, 1).contiguous()]
 
     def _losses(
         self, pixels: Tensor, shares: list[Tensor], style_grams: list[Tensor], content_target: Tensor

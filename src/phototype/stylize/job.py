@@ -9,8 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from phototype.data.loading import Data, find_unreadable, load_data_sets, split_by
-from phototype.data.manifest import SCORE_COLUMNS, is_variant, read_manifest, stack
+from phototype.data.loading import Data, find_unreadable, load_data, load_data_sets, split_by
+from phototype.data.manifest import MEASURED_COLUMNS, is_variant, read_manifest, recorded_phototypes, stack
+from phototype.data.modalities import complete_modalities
 from phototype.data.splits import sample_images
 from phototype.errors import PhototypeError
 from phototype.files import PathLike, fingerprint, relative_to, sha256
@@ -19,11 +20,13 @@ from phototype.memory import keep_freed_memory
 from phototype.outputs import VARIANTS, claim_folder, kind_of
 from phototype.progress import log, progress_bar
 from phototype.ranks import Rank
+from phototype.skin.restyler import Restyler
 from phototype.stylize.edits import write_keeping_edits
-from phototype.stylize.journal import Journal
+from phototype.stylize.journal import RENDERING, Journal
 from phototype.stylize.pipeline import Pipeline, Task
+from phototype.stylize.reference_looks import choose_looks
 from phototype.stylize.references import find_references, keep_references_in_training
-from phototype.stylize.report import write_data_card, write_report
+from phototype.stylize.report import beside_real, write_data_card, write_report
 from phototype.stylize.settings import StylizeSettings
 
 
@@ -50,24 +53,27 @@ def stylize(data: Data, out: PathLike, settings: StylizeSettings | None = None) 
 
 
 def _stylize(data: Data, out: Path, settings: StylizeSettings, rank: Rank) -> StylizeResult:
-    tones = tuple(settings.tones())
+    tones = settings.tones()
     uses_gatys = settings.method == "gatys"
-    if not uses_gatys and (settings.references or settings.recipe == "paper"):
-        raise PhototypeError("--references and --recipe paper need --method gatys.")
+    if not uses_gatys and settings.recipe == "paper":
+        raise PhototypeError("--recipe paper needs --method gatys.")
+    real = load_data(settings.real, settings.real_where) if settings.real else None
     references = find_references(settings.references, tones)
     photographs = sorted({path for paths in references.values() for path in paths})
     if problems := find_unreadable([str(path) for path in photographs]):
         raise PhototypeError(f"A reference is unusable: {next(iter(problems.values()))}.")
     before = read_manifest(out / "manifest.csv") if (out / "manifest.csv").exists() else None
     sources = _split_sources(data, out, before, settings, photographs)
+    sources["modality"] = complete_modalities(sources, settings.modality, before)
     weights = None
     if uses_gatys:
         # Imported only here, so that the pigment method starts without torch.
         from phototype.networks.vgg import vgg_weights
-        from phototype.stylize.styles import Styles
+        from phototype.stylize.texturing import GatysRestyler
 
         weights = vgg_weights(settings.backbone, settings.weights)
     recipe = settings.fixed() | {
+        "rendering": RENDERING,
         "weights_sha256": weights and sha256(weights),
         "references_sha256": _folder_hash(settings.references),
     }
@@ -83,8 +89,11 @@ def _stylize(data: Data, out: Path, settings: StylizeSettings, rank: Rank) -> St
     tasks = [task for task in tasks if task.image not in unreadable and task.mask not in unreadable]
 
     total = sum(len(task.tones) for task in tasks)
-    styles = Styles.load(weights, settings, references, total) if weights and total else None
-    pipeline = Pipeline(out, settings, styles, journal.add)
+    looks = choose_looks(settings, references, set(sources["modality"]))
+    restyler = Restyler(looks, settings.seed)
+    if weights and total:
+        restyler = GatysRestyler.load(looks, weights, settings, references, len(tasks))
+    pipeline = Pipeline(out, settings, restyler, journal.add)
     made = _run(pipeline, tasks, total, journal)
     errors = journal.finish([*unreadable.values(), *pipeline.errors])
     if errors is None:
@@ -94,8 +103,8 @@ def _stylize(data: Data, out: Path, settings: StylizeSettings, rank: Rank) -> St
         _manifest(sources, plan, journal, settings.method), out, journal.as_written, is_part=bool(settings.where)
     )
     settings.save(out)
-    card = write_data_card(manifest, out, settings, recipe, photographs)
-    write_report(manifest, out, card, errors)
+    card = write_data_card(manifest, out, settings, recipe, photographs, looks)
+    write_report(manifest, out, card, errors, beside_real(manifest, real, photographs, settings))
     return StylizeResult(out, made, manifest, errors)
 
 
@@ -129,12 +138,14 @@ def _folder_hash(folder: Path | None) -> str | None:
 
 def _plan(sources: pd.DataFrame, out: Path, settings: StylizeSettings, tones: tuple[str, ...]) -> list[Task]:
     tasks = []
-    for image, mask, split in sources[["image", "mask", "split"]].itertuples(index=False):
+    known = sources.assign(phototype=recorded_phototypes(sources))[["image", "mask", "split", "modality", "phototype"]]
+    for image, mask, split, modality, phototype in known.itertuples(index=False):
         # Texture that stops at an expert's mask draws its outline, which a model under test must not be given.
         use_mask = settings.masks == "all" or (settings.masks == "train" and split != "test")
         place = hashlib.blake2b(os.fsencode(relative_to(image, out)), digest_size=5).hexdigest()
-        stamp = f"{fingerprint(image)} {mask and fingerprint(mask)} {use_mask}"
-        tasks.append(Task(image, mask, use_mask, f"{Path(image).stem[:60].lstrip('.')}-{place}", stamp, tones))
+        stamp = f"{fingerprint(image)} {mask and fingerprint(mask)} {use_mask} {modality} {phototype}"
+        name = f"{Path(image).stem[:60].lstrip('.')}-{place}"
+        tasks.append(Task(image, mask, use_mask, modality, phototype, name, stamp, tones))
     return tasks
 
 
@@ -164,7 +175,7 @@ def _run(pipeline: Pipeline, tasks: list[Task], total: int, journal: Journal) ->
 def _manifest(sources: pd.DataFrame, plan: list[Task], journal: Journal, method: str) -> pd.DataFrame:
     """Every source that has a variant, followed by the variants."""
     row_of = {task.name: row for row, task in enumerate(plan)}
-    scores = [*SCORE_COLUMNS, *(["style_loss_ratio"] if method == "gatys" else [])]
+    scores = [name for name in MEASURED_COLUMNS if method == "gatys" or name != "style_loss_ratio"]
 
     def cells(record: dict[str, Any]) -> tuple[Any, ...]:
         numbers = (record[score] for score in scores)

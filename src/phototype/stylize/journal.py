@@ -10,9 +10,13 @@ from typing import Any
 
 import filelock
 
+from phototype.errors import PhototypeError
 from phototype.files import write_json
 from phototype.ranks import Rank
 from phototype.settings import refuse_other_settings
+
+# Raised whenever the same settings come to give other pixels, so that one folder never holds both.
+RENDERING = 2
 
 
 class Journal:
@@ -31,7 +35,14 @@ class Journal:
         with self._shared():
             saved = self._folder / "recipe.json"
             if saved.exists() and any(self._folder.glob("*.jsonl")):
-                refuse_other_settings(self.out, json.loads(saved.read_text("utf-8")), recipe)
+                before = json.loads(saved.read_text("utf-8"))
+                if before.get("rendering", 1) != RENDERING:
+                    raise PhototypeError(
+                        f"{self.out} holds variants of another release's rendering, which look different. They still "
+                        "train and audit, but new ones can't join them. Choose another --out; to keep their split, "
+                        "give that folder as DATA."
+                    )
+                refuse_other_settings(self.out, before, recipe)
             write_json(saved, recipe)
             self._marker(self._rank.index).unlink(missing_ok=True)
 

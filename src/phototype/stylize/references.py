@@ -1,7 +1,7 @@
 """The user's photographs of real skin: which tone each serves, and keeping them out of any test."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -16,20 +16,21 @@ from phototype.skin.phototypes import members, parse_phototype
 _MIN_ID_LENGTH = 6
 
 
-def find_references(folder: Path | None, tones: Iterable[str]) -> dict[str, list[Path]]:
+def owners_of(path: Path, folder: Path, tones: Collection[str]) -> tuple[str, ...]:
+    """The tones that a reference's subfolder is named for, if any."""
+    name = path.relative_to(folder).parts[0] if folder in path.parent.parents else ""
+    return (name,) if name in tones else members(parse_phototype(name) or "")
+
+
+def find_references(folder: Path | None, tones: Collection[str]) -> dict[str, list[Path]]:
     """Each tone's photographs: those in its subfolder, else those in no phototype's subfolder."""
     if folder is None:
         return {}
-    files = [folder] if folder.is_file() else find_images(folder)
-
-    def owners(path: Path) -> tuple[str, ...]:
-        name = path.relative_to(folder).parts[0] if folder in path.parent.parents else ""
-        return (name,) if name in tones else members(parse_phototype(name) or "")
-
+    owners = {path: owners_of(path, folder, tones) for path in ([folder] if folder.is_file() else find_images(folder))}
     references = {}
     for tone in tones:
-        references[tone] = [path for path in files if tone in owners(path)] or [
-            path for path in files if not owners(path)
+        references[tone] = [path for path in owners if tone in owners[path]] or [
+            path for path in owners if not owners[path]
         ]
         if not references[tone]:
             raise PhototypeError(

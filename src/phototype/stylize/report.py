@@ -1,5 +1,6 @@
 """What a curator reviews: `report.html` and `data-card.json`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -7,22 +8,26 @@ import pandas as pd
 
 from phototype import __version__
 from phototype.data.catalogue import credits
-from phototype.data.manifest import SCORE_COLUMNS, is_variant
+from phototype.data.manifest import MEASURED_COLUMNS, is_variant, tidy
+from phototype.errors import PhototypeError
 from phototype.files import write_json
 from phototype.images import thumbnail
 from phototype.pages import write_page
-from phototype.progress import map_ahead
-from phototype.skin.phototypes import tone_order
-from phototype.stylize.scores import MAX_DELTA_E, MIN_CORRELATION
+from phototype.progress import log, map_ahead
+from phototype.skin.detail import MIN_CORRELATION
+from phototype.skin.phototypes import members, tone_order
+from phototype.skin.restyler import Looks
+from phototype.stylize.scores import MAX_BACKDROP_DELTA_E, MAX_DELTA_E
 from phototype.stylize.settings import StylizeSettings
 from phototype.tables import numbers
 
 _WORST, _TYPICAL = 12, 28
+_JUDGE, _MOST_COMPARED = "efficientnet_b0", 300
 
 
 def scored_variants(manifest: pd.DataFrame) -> pd.DataFrame:
     """The variants, with their scores as numbers and `failed` as a boolean."""
-    columns = manifest.columns.intersection([*SCORE_COLUMNS, "style_loss_ratio"])
+    columns = manifest.columns.intersection(MEASURED_COLUMNS)
     variants = manifest.loc[
         is_variant(manifest), ["image", "source_image", "label", "phototype", "passed", "reason", *columns]
     ]
@@ -58,9 +63,11 @@ def write_data_card(
     settings: StylizeSettings,
     recipe: dict[str, Any],
     references: list[Path],
+    looks: Looks,
 ) -> dict[str, Any]:
     variants = is_variant(manifest)
     failed = manifest[manifest["passed"] == "false"].groupby(["label", "phototype"]).size()
+    commonest = max(looks, key=lambda modality: (manifest["modality"] == modality).sum())
     card = {
         "format": 1,
         "synthetic": True,
@@ -75,15 +82,45 @@ def write_data_card(
         "weights_sha256": recipe["weights_sha256"],
         "references": [path.name for path in references],
         "references_sha256": recipe["references_sha256"],
-        "targets": settings.replace(phototypes=()).tones(),
+        "rendering": recipe["rendering"],
+        "targets": {tone: look.colour for tone, look in looks[commonest].items()},
+        "looks": {modality: {tone: asdict(look) for tone, look in own.items()} for modality, own in looks.items()},
         # Cards get published, so they hold no local paths.
-        "settings": settings.model_dump(mode="json", exclude={"weights", "references"}),
+        "settings": settings.model_dump(mode="json", exclude={"weights", "references", "real"}),
     }
     write_json(out / "data-card.json", card)
     return card
 
 
-def write_report(manifest: pd.DataFrame, out: Path, card: dict[str, Any], errors: list[str]) -> Path:
+def beside_real(
+    manifest: pd.DataFrame, real: pd.DataFrame | None, references: list[Path], settings: StylizeSettings
+) -> dict[str, Any] | None:
+    """The report's section on realism, against `real` or else the references, if there are any."""
+    if real is None and not references:
+        return None
+    from phototype.stylize.realism import Sample, measure_realism
+
+    section: dict[str, Any] = {"model": _JUDGE, "fitted": real is None, "figures": None, "pictures": []}
+    if real is None:
+        paths = [path.resolve().as_posix() for path in references]
+        real = tidy(pd.DataFrame({"image": paths, "group": paths}))
+    made = sorted(manifest.loc[is_variant(manifest), "phototype"].unique(), key=tone_order)
+    recorded = {member for tone in real["phototype"].unique() for member in members(tone)}
+    tones = [tone for tone in made if tone in (recorded or ("V", "VI"))] or made
+    sample = Sample.of(manifest, real, tones, _MOST_COMPARED, settings.seed)
+    section["pictures"] = sample.pictures()
+    try:
+        section["figures"] = measure_realism(sample, _JUDGE, seed=settings.seed)
+    except PhototypeError as error:
+        # The variants are made by now, and their report is worth having without this section.
+        (log.info if section["fitted"] else log.warning)(f"Realism is not measured. {error}")
+        section["problem"] = str(error)
+    return section
+
+
+def write_report(
+    manifest: pd.DataFrame, out: Path, card: dict[str, Any], errors: list[str], realism: dict[str, Any] | None
+) -> Path:
     variants = scored_variants(manifest)
     # How near each variant comes to a limit, where 1 is on it. Any failure ranks above any pass.
     strain = pd.concat(
@@ -129,5 +166,6 @@ def write_report(manifest: pd.DataFrame, out: Path, card: dict[str, Any], errors
         cells=cells.to_dict("index"),
         worst=strips(worst),
         typical=strips(typical["source_image"]),
-        limits=(MAX_DELTA_E, MIN_CORRELATION),
+        limits=(MAX_DELTA_E, MIN_CORRELATION, MAX_BACKDROP_DELTA_E),
+        realism=realism,
     )

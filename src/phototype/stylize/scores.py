@@ -1,21 +1,25 @@
 """Scores of a variant against its source, and whether it passes."""
 
 import itertools
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import cv2
 import numpy as np
+from skimage.segmentation import clear_border
 
-from phototype.images import resize, scale_to, shrink_to
+from phototype.images import resize, shrink_to
 from phototype.skin.colour import delta_e, to_lab
+from phototype.skin.detail import MIN_CORRELATION, LesionDetail
+from phototype.skin.photograph import MAX_DOUBT, Photograph
 from phototype.skin.phototypes import Lab
 from phototype.skin.regions import REGION_SIDE, Regions
 
 MAX_DELTA_E = 5
-MIN_CORRELATION = 0.93
 MIN_CONTRAST_KEPT = 0.5
+MAX_BACKDROP_DELTA_E = 8
+# A lesion nearer to its skin than this in L* shows by its colour, which melanin turns into darkness.
+_PLAIN_CONTRAST = 3
 
 Window = Literal["gaussian", "blocks"]
 
@@ -73,6 +77,7 @@ class Scores:
     kl: float
     delta_e: float | None
     lesion_correlation: float | None
+    backdrop_delta_e: float | None
     reason: str
     """Why the variant fails, or "" if it passes."""
 
@@ -80,53 +85,76 @@ class Scores:
 class Scorer:
     """Scores the variants of one source, whose side of each comparison is worked out once."""
 
-    def __init__(self, source: np.ndarray, regions: Regions, window: Window = "gaussian") -> None:
-        self._source, self._regions, self._window = source, regions, window
-        self._inside, self._histograms = scale_to(regions.lesion, REGION_SIDE), _histograms(source)
-        lab = _small_lab(source)
-        self._detail, self._contrast = self._lesion_detail(lab), self._lesion_contrast(lab)
+    def __init__(self, photograph: Photograph, regions: Regions, window: Window = "gaussian") -> None:
+        self._source, self._regions, self._window = photograph.pixels, regions, window
+        self._unsure = photograph.doubt > MAX_DOUBT
+        self._histograms = _histograms(self._source)
+        lab = _small_lab(self._source)
+        self._detail, self._contrast = LesionDetail(lab, regions.lesion), self._lesion_contrast(lab)
+        self._backdrop = _backdrop(photograph, lab)
+        self._backdrop_colours = lab.reshape(-1, 3)[self._backdrop]
 
-    def score(self, variant: np.ndarray, target: Lab, pigment_only: np.ndarray | None = None) -> Scores:
-        """`pigment_only` is the pure pigment shift, where the variant is more than that."""
-        lab, reasons = _small_lab(variant), []
-        tone_error = correlation = None
+    def score(self, variant: np.ndarray, target: Lab, rendered: np.ndarray | None = None) -> Scores:
+        """`rendered` is the rendering alone, where the variant is more than that."""
+        lab, reasons = _small_lab(variant), ["unsure what is skin"] * self._unsure
+        tone_error = correlation = backdrop_error = None
         if self._regions.has_skin:
             tone_error = delta_e(cv2.mean(lab, self._regions.skin.view(np.uint8))[:3], target)
             reasons += ["tone missed"] * (tone_error > MAX_DELTA_E)
         else:
             reasons.append("too little skin round the lesion")
-        if self._inside.any():
-            correlation = _correlation(self._detail, self._lesion_detail(lab))
+        if self._detail.exists:
+            correlation = self._detail.correlation(lab)
             reasons += ["lesion detail changed"] * (correlation < MIN_CORRELATION)
         else:
             reasons.append("no lesion found")
-        if self._regions.has_skin and self._inside.any():
+        if self._regions.has_skin and self._detail.exists and abs(self._contrast) > _PLAIN_CONTRAST:
             contrast = self._lesion_contrast(lab)
-            expected = contrast if pigment_only is None else self._lesion_contrast(_small_lab(pigment_only))
+            expected = contrast if rendered is None else self._lesion_contrast(_small_lab(rendered))
             if contrast * self._contrast < 0 or abs(contrast) < MIN_CONTRAST_KEPT * abs(expected):
                 reasons.append("lesion contrast lost")
+        if len(self._backdrop):
+            backdrop_error = _change_beside_exposure(self._backdrop_colours, lab.reshape(-1, 3)[self._backdrop])
+            reasons += ["backdrop changed"] * (backdrop_error > MAX_BACKDROP_DELTA_E)
         return Scores(
             ssim(self._source, variant, self._window),
             _divergence(self._histograms, _histograms(variant)),
             tone_error,
             correlation,
+            backdrop_error,
             "; ".join(reasons),
         )
-
-    def _lesion_detail(self, lab: np.ndarray) -> np.ndarray:
-        lightness = resize(cv2.extractChannel(lab, 0), self._inside.shape)
-        return (cv2.blur(lightness, (3, 3)) - cv2.blur(lightness, (25, 25)))[self._inside]
 
     def _lesion_contrast(self, lab: np.ndarray) -> float:
         inside, outside = (cv2.mean(lab, mask.view(np.uint8))[0] for mask in (self._regions.lesion, self._regions.skin))
         return float(inside - outside)
 
 
+def _backdrop(photograph: Photograph, lab: np.ndarray) -> np.ndarray:
+    """Flat indices of a sample of what is not skin, or none if there is hardly any.
+
+    Beside what the finder left out, this has what no skin looks like, so that the finder's own mistakes show too.
+    """
+    small = shrink_to(lab, 128)
+    outside = ~resize(photograph.regions.field, small.shape) & (resize(photograph.skin, small.shape) < 0.02)
+    _, a, b = cv2.split(small)
+    plain = np.hypot(a, b) < 1.2
+    if photograph.modality == "clinical":
+        plain |= ((b < -18) & (a < -b / 2)) | (a < -15)
+    # Glare and lesions can have such colours too, but only a backdrop reaches the frame.
+    outside |= plain & ~clear_border(plain)
+    outside = cv2.erode(outside.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+    places = np.flatnonzero(resize(outside, lab.shape)) if outside.mean() > 0.01 else np.zeros(0, int)
+    return places[:: len(places) // 500 | 1]
+
+
+def _change_beside_exposure(before: np.ndarray, after: np.ndarray) -> float:
+    """The ΔE that nine in ten of these L*a*b* colours stay within, once each may be exposed for longer."""
+    # More light scales L* + 16, a* and b* alike.
+    before, after = (np.add(colours, (16, 0, 0)) for colours in (before, after))
+    lighter = np.maximum(after[:, :1] / before[:, :1], 1)
+    return float(np.percentile(np.linalg.norm(lighter * before - after, axis=1), 90))
+
+
 def _small_lab(pixels: np.ndarray) -> np.ndarray:
     return to_lab(shrink_to(pixels, REGION_SIDE))
-
-
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    first, second = first - first.mean(), second - second.mean()
-    spread = math.sqrt(float((first * first).sum()) * float((second * second).sum()))
-    return float((first * second).sum()) / spread if spread else float(np.array_equal(first, second))

@@ -6,18 +6,24 @@ from pydantic import Field, model_validator
 from phototype.data.settings import DataSettings
 from phototype.errors import PhototypeError
 from phototype.settings import Role
-from phototype.skin.phototypes import TARGETS, Lab, choose_tones
+from phototype.skin.phototypes import COLORIMETER, PHOTOTYPES, Lab, choose_tones
 
 
 class StylizeSettings(DataSettings):
     phototypes: Annotated[tuple[str, ...], Role.EXTENT] = ()
     """The tones to make (default: all six, or all of `targets`)."""
     method: Literal["gatys", "pigment"] = "gatys"
-    """pigment changes the tone alone; gatys then adds skin texture."""
+    """pigment is the rendering alone; gatys then adds skin texture."""
     references: Annotated[Path | None, Role.FILE] = None
-    """Photographs of healthy skin to take texture from: one folder, or a subfolder for each phototype."""
-    targets: dict[str, Lab] | None = None
-    """Your own tones as name: [L*, a*, b*], in place of the six."""
+    """Real photographs whose colour, exposure and texture to follow: one folder, or a subfolder for each phototype."""
+    targets: dict[str, Lab] | Literal["colorimeter"] | None = None
+    """Exact colours in place of the six ranges: your own, as name: [L*, a*, b*], or colorimeter."""
+    modality: Literal["auto", "clinical", "dermoscopic"] = "auto"
+    """How the images that DATA gives no modality were taken (default: what most of them look like)."""
+    real: Annotated[Path | None, Role.EXTENT] = None
+    """DATA of real dark skin, for the report to compare the variants with (default: the references)."""
+    real_where: Annotated[tuple[str, ...], Role.EXTENT] = ()
+    """Which rows of --real to use, as in: phototype=V,VI"""
     masks: Literal["train", "all", "none"] = "train"
     """Whose variants are made with the data set's masks; train spares the test split. Scores always use them."""
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
@@ -26,8 +32,8 @@ class StylizeSettings(DataSettings):
     """The backbone's weights, if not from the model hub."""
     size: int = Field(default=512, ge=64, le=2048)
     """Longer side at which Gatys works. Variants keep their source's size."""
-    steps: int = Field(default_factory=lambda given: 15 if given.get("references") else 10, ge=1)
-    """Optimisation steps for each variant (default: 10, or 15 with --references, whose texture is further away)."""
+    steps: int = Field(default=6, ge=1)
+    """Optimisation steps, which all the tones of a source share."""
     alpha: float = Field(default=1.0, ge=0)
     """Weight of the content loss."""
     beta: float = Field(default=10.0, ge=0)
@@ -37,7 +43,7 @@ class StylizeSettings(DataSettings):
     learning_rate: float | None = Field(default=None, gt=0)
     """Step size on pixels from 0 to 1 (default: one that suits the optimizer)."""
     recipe: Literal["guided", "paper"] = "guided"
-    """paper drops the pigment shift, the masks and the scaling of gradients, and styles to a flat shade."""
+    """paper drops the rendering, the masks and the scaling of gradients, and styles to a flat shade."""
     ssim_window: Literal["gaussian", "blocks"] = "gaussian"
     """blocks is the paper's SSIM over 8×8 blocks."""
     format: Literal["jpeg", "png"] = "jpeg"
@@ -57,10 +63,15 @@ class StylizeSettings(DataSettings):
             raise ValueError("with --beta 0, Gatys changes nothing. Raise it, or use --method pigment")
         return self
 
-    def tones(self) -> dict[str, Lab]:
-        """Name → colour of each tone to make."""
-        known = self.targets or TARGETS
-        for name, (lightness, _, _) in known.items():
+    def exact_targets(self) -> dict[str, Lab] | None:
+        """Name → colour of every tone, if each is one colour and not a range."""
+        if not isinstance(self.targets, dict) or not self.targets:
+            return COLORIMETER if self.targets or self.recipe == "paper" else None
+        for name, (lightness, _, _) in self.targets.items():
             if not (name.replace("-", "").replace("_", "").isalnum() and 0 < lightness < 100):
                 raise PhototypeError(f"Target '{name}' needs a name of letters and digits, and an L* from 0 to 100.")
-        return {name: known[name] for name in choose_tones(self.phototypes, tuple(known))}
+        return self.targets
+
+    def tones(self) -> tuple[str, ...]:
+        """The tones to make."""
+        return choose_tones(self.phototypes, tuple(self.exact_targets() or PHOTOTYPES))

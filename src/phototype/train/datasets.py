@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from phototype.data.manifest import is_variant, origin
+from phototype.data.manifest import is_variant, origin, recorded_phototypes
+from phototype.skin.looks import MODALITIES, recorded_melanin
 from phototype.skin.phototypes import PHOTOTYPES
 from phototype.train.cache import ImageCache
 from phototype.train.sampling import recorded_tones
@@ -25,6 +26,7 @@ class TrainingImages(Dataset[Batch]):
         self._cache, self._slots = cache, rows["slot"].to_numpy()
         self._columns = {"target": rows["target"].to_numpy(), "original": ~is_variant(rows).to_numpy()}
         self._columns["tone"] = recorded_tones(rows)
+        self._columns["source"] = _describe_sources(rows)
         steps: list[Any] = []
         if settings.geometry:
             steps += [
@@ -53,21 +55,29 @@ class ValidationImages(Dataset[Batch]):
             rows["slot"].to_numpy(),
             rows["shift"].to_numpy(np.float32),
         )
+        self._sources = _describe_sources(rows)
 
     def __getitem__(self, rows: Any) -> Batch:
         pixels = self._cache.read(self._slots[rows])
         return {
             "pixels": torch.from_numpy(pixels),
             "shift": torch.from_numpy(self._shifts[rows]),
+            "source": torch.from_numpy(self._sources[rows]),
             "row": torch.tensor(rows),
         }
+
+
+def _describe_sources(rows: pd.DataFrame) -> np.ndarray:
+    """The `sources` of `restyle_batch`."""
+    modality, melanin = rows["modality"] == MODALITIES[1], recorded_phototypes(rows).map(recorded_melanin)
+    return np.stack([modality.to_numpy(np.float32), melanin.to_numpy(np.float32, na_value=np.nan)], axis=1)
 
 
 def validation_rows(rows: pd.DataFrame, settings: TrainSettings) -> pd.DataFrame:
     """What each validation scores. `main` marks the rows that calibrate; `shift` is a tone to apply, or −1.
 
     Without recorded tones, each photograph is also seen restyled: as one of its stored variants, else by the
-    pigment shift. Tones take turns within each class, unless the worst of them chooses the checkpoint.
+    rendering. Tones take turns within each class, unless the worst of them chooses the checkpoint.
     """
     rows = rows.assign(shift=-1.0, main=~is_variant(rows) | ~rows["source_image"].isin(rows["image"]))
     main, stored = rows[rows["main"]], rows[~rows["main"]]

@@ -16,6 +16,7 @@ import torch
 from phototype.bundles import Bundle
 from phototype.data.loading import find_unreadable
 from phototype.data.manifest import without_failed_variants
+from phototype.data.modalities import complete_modalities
 from phototype.data.tasks import Task
 from phototype.errors import PhototypeError, require_extra, some_of
 from phototype.files import sha256
@@ -67,7 +68,9 @@ def fit(table: pd.DataFrame, task: Task, out: Path, settings: TrainSettings, cac
 
     side = round(architecture.size * (_CROP_ROOM if settings.geometry else 1))
     caches = {"train": ImageCache(cache, side), "val": ImageCache(cache, architecture.size)}
-    rows, skipped = _decode(without_failed_variants(table), task, caches, settings)
+    renders = settings.colour == "tone" or settings.consistency or settings.restyle
+    usable = without_failed_variants(table.assign(modality=complete_modalities(table)) if renders else table)
+    rows, skipped = _decode(usable, task, caches, settings)
     train, val = rows["train"], validation_rows(rows["val"], settings)
     draw = EpochDraw(train, train["target"].to_numpy(), settings.tone_share, settings.balance)
     seen = pd.concat(rows.values())

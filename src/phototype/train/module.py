@@ -30,7 +30,7 @@ _DRO_STEP = 0.01
 _STEPS_BETWEEN_CHECKS = 200
 # Rounding leaves the two gradients nearly equal. Those of two different batches differ by more than their length.
 _MOST_GRADIENT_ERROR = 0.3
-_COLUMNS = ("pixels", "original", "target", "tone")
+_COLUMNS = ("pixels", "original", "source", "target", "tone")
 
 
 class ClassifierTraining(lightning.LightningModule):
@@ -140,15 +140,15 @@ class ClassifierTraining(lightning.LightningModule):
         self.tone_scores += _DRO_STEP * present * (means - loss).detach()
         return loss
 
-    def augment(self, pixels: Tensor, original: Tensor) -> Tensor:
+    def augment(self, pixels: Tensor, original: Tensor, sources: Tensor) -> Tensor:
         images = as_batch(pixels)
-        return self.tone_shift.augment(images, original) if self.settings.colour == "tone" else images
+        return self.tone_shift.augment(images, original, sources) if self.settings.colour == "tone" else images
 
-    def _loss(self, pixels: Tensor, original: Tensor, targets: Tensor, tones: Tensor) -> Tensor:
-        images = self.augment(pixels, original)
+    def _loss(self, pixels: Tensor, original: Tensor, sources: Tensor, targets: Tensor, tones: Tensor) -> Tensor:
+        images = self.augment(pixels, original, sources)
         if self.settings.consistency:
-            shifts = torch.rand(len(images), device=self.device)
-            images = torch.cat([images, self.tone_shift.shift(as_batch(pixels), shifts)])
+            shifts = torch.rand(len(images), 2, device=self.device)
+            images = torch.cat([images, self.tone_shift.shift(as_batch(pixels), shifts, sources)])
         losses = self._step_losses(images.contiguous(memory_format=torch.channels_last), targets)
         return self._group_dro(losses, tones) if self.settings.group_dro else losses.mean()
 
@@ -215,7 +215,9 @@ class ClassifierTraining(lightning.LightningModule):
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         images, restyled = as_batch(batch["pixels"]), batch["shift"] >= 0
         if restyled.any():
-            images[restyled] = self.tone_shift.shift(images[restyled], batch["shift"][restyled])
+            images[restyled] = self.tone_shift.shift(
+                images[restyled], batch["shift"][restyled], batch["source"][restyled]
+            )
         with self._autocast():
             self._validated.append((batch["row"], self.averaged(images).float()))
 

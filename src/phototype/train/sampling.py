@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from phototype.data.manifest import is_variant, origin
+from phototype.data.manifest import is_variant, origin, recorded_phototypes
 from phototype.ranks import Rank
 
 # Six phototypes, the 15 bands between two of them, and none.
@@ -14,7 +14,7 @@ TONE_CODES = 22
 
 def recorded_tones(rows: pd.DataFrame) -> np.ndarray:
     """A number for each row's recorded phototype or band, with one more for all the rest."""
-    return pd.factorize(rows["phototype"].where(rows["phototype_source"] == "recorded", ""), sort=True)[0]
+    return pd.factorize(recorded_phototypes(rows), sort=True)[0]
 
 
 class EpochDraw:

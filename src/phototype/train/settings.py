@@ -25,7 +25,7 @@ class TrainSettings(DataSettings):
     pretrained: bool = True
     """--no-pretrained starts from random weights."""
     colour: Literal["tone", "jitter", "none"] = "tone"
-    """Colour augmentation: the pigment shift, or one of two controls."""
+    """Colour augmentation: rendering in other tones, or one of two controls."""
     consistency: float = Field(default=0, ge=0)
     """Weight of a loss that asks for one answer in two tones of an image. It doubles the work of a step."""
     constancy: bool = False

@@ -151,7 +151,7 @@ class WandbRecorder(lightning.Callback):
             # The extra draws must not change the run.
             with torch.random.fork_rng([module.device] if module.device.type == "cuda" else []):
                 images = (
-                    (module.augment(batch["pixels"], batch["original"])[:16] * 255)
+                    (module.augment(batch["pixels"], batch["original"], batch["source"])[:16] * 255)
                     .byte()
                     .permute(0, 2, 3, 1)
                     .cpu()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,16 @@ import pandas as pd
 from phototype.bundles import Model
 from phototype.data.duplicates import perceptual_hash
 from phototype.data.loading import Data, load_data_sets
-from phototype.data.manifest import COLUMNS, CONTROL, is_variant, resolve_paths, write_manifest
+from phototype.data.manifest import (
+    COLUMNS,
+    CONTROL,
+    is_first_rendering,
+    is_variant,
+    recorded_phototypes,
+    resolve_paths,
+    write_manifest,
+)
+from phototype.data.modalities import complete_modalities
 from phototype.data.seen import were_seen
 from phototype.data.splits import sample_images
 from phototype.data.tones import estimate_phototypes
@@ -24,8 +34,8 @@ from phototype.files import PathLike
 from phototype.images import decode_own, encode_image, read_image, shrink_to
 from phototype.outputs import claim_file, not_ours
 from phototype.progress import in_batches, log, map_ahead, progress_bar
-from phototype.skin.phototypes import TARGETS
-from phototype.stylize.sources import Source
+from phototype.skin.photograph import MAX_DOUBT, Photograph
+from phototype.skin.restyler import Order, Restyler
 from phototype.tables import read_table
 from phototype.workflows.models import load_model
 from phototype.workflows.settings import PredictSettings
@@ -42,8 +52,15 @@ _OUTPUTS = (
 )
 _RESTYLE_SIDE = 640
 _INPUTS_THAT_REPAY_PROCESSES = 1000
-# An image, and the versions of it to predict.
-_Job = tuple[str, tuple[str, ...]]
+
+
+class _Job(NamedTuple):
+    """An image, the versions of it to predict, and what restyling needs to know of it."""
+
+    path: str
+    versions: tuple[str, ...]
+    modality: str
+    phototype: str
 
 
 @dataclass(frozen=True)
@@ -141,23 +158,35 @@ def predict_table(
     versions: list[tuple[str, ...]] = [(_AS_IS,)] * len(table)
     if restyle:
         stored = table["image"].isin(table["source_image"])
+        if is_first_rendering(table).any() and not (stored | is_variant(table)).all():
+            log.warning("The stored variants are of release 0.1.0's rendering, so no new ones are added to them.")
+            restyle = ()
         versions = [
             (_AS_IS,) if variant else (_AS_IS, CONTROL) if has_stored else (_AS_IS, CONTROL, *restyle)
             for variant, has_stored in zip(is_variant(table), stored, strict=True)
         ]
 
+    modalities = complete_modalities(table) if restyle else table["modality"]
+    jobs = list(map(_Job, table["image"].tolist(), versions, modalities.tolist(), recorded_phototypes(table).tolist()))
     made: list[tuple[int, str, str]] = []
     hashes: list[bytes | str] = []
+    unsure: list[str] = []
 
     def inputs() -> Iterator[np.ndarray]:
-        prepared = _prepare_all(model, list(zip(table["image"].tolist(), versions, strict=True)))
+        prepared = _prepare_all(model, jobs)
         for row, (arrays, note) in enumerate(progress_bar("Predicting", len(table), prepared)):
             hashes.append(note)
-            made.extend([(row, _AS_IS, note)] if isinstance(note, str) else [(row, name, "") for name in versions[row]])
+            if isinstance(note, str):
+                made.append((row, _AS_IS, note))
+                continue
+            made.extend((row, name, "") for name in versions[row][: len(arrays)])
+            unsure.extend([jobs[row].path] * (len(arrays) < len(versions[row])))
             yield from arrays
 
     scores = [model.scores(np.stack(batch)) for batch in in_batches(inputs(), model.batch_size)]
     errors = [note for note in hashes if isinstance(note, str)]
+    if unsure:
+        log.warning(f"{len(unsure):,} images are not restyled, since it is unsure what is skin: {some_of(unsure, 3)}.")
     if not scores:
         raise PhototypeError(f"No image could be used: {some_of(errors, 3)}.")
     seen = were_seen(table, bundle.groups, same_patients=same_patients, data_sets=data_sets, hashes=hashes)
@@ -171,7 +200,11 @@ def predict_table(
 
 
 def _prepare_all(model: Model, jobs: list[_Job]) -> Iterator[tuple[Sequence[np.ndarray], bytes | str]]:
-    if model.on_gpu and sys.platform == "linux" and sum(len(job[1]) for job in jobs) >= _INPUTS_THAT_REPAY_PROCESSES:
+    if (
+        model.on_gpu
+        and sys.platform == "linux"
+        and sum(len(job.versions) for job in jobs) >= _INPUTS_THAT_REPAY_PROCESSES
+    ):
         from phototype.networks.workers import prepare_in_processes
 
         return prepare_in_processes(partial(_prepare, model), jobs)
@@ -180,21 +213,26 @@ def _prepare_all(model: Model, jobs: list[_Job]) -> Iterator[tuple[Sequence[np.n
 
 def _prepare(model: Model, job: _Job) -> tuple[Sequence[np.ndarray], bytes | str]:
     """The model's inputs and the image's perceptual hash, or no inputs and the reason."""
-    path, versions = job
     try:
-        pixels = read_image(path, at_least=model.decode_side)
-        images = chain([pixels], _restyled(pixels, versions[1:], model.decode_side))
+        pixels = read_image(job.path, at_least=model.decode_side)
+        images = chain([pixels], _restyled(pixels, job, model.decode_side))
         return [model.prepare(image) for image in images], perceptual_hash(pixels)
     except UnreadableImageError as error:
-        return [], error.naming(path)
+        return [], error.naming(job.path)
 
 
-def _restyled(pixels: np.ndarray, versions: tuple[str, ...], least_side: int) -> Iterator[np.ndarray]:
-    if versions:
+def _restyled(pixels: np.ndarray, job: _Job, least_side: int) -> Iterator[np.ndarray]:
+    if CONTROL not in job.versions:
+        return
+    pixels = shrink_to(pixels, max(_RESTYLE_SIDE, least_side))
+    tones, versions = job.versions[2:], [pixels]
+    if tones:
         # With no mask from the data set, as for any variant that tests a model.
-        source = Source(shrink_to(pixels, max(_RESTYLE_SIDE, least_side)))
-        for name in versions:
-            yield decode_own(encode_image(source.pixels if name == CONTROL else source.shifted(TARGETS[name])))
+        order = Order(Photograph(pixels, job.modality, None, job.phototype), Path(job.path).stem, tones)
+        if order.photograph.doubt > MAX_DOUBT:
+            return
+        versions += [make().pixels for _, make in Restyler().restyle([order])]
+    yield from (decode_own(encode_image(version)) for version in versions)
 
 
 def _describe(table: pd.DataFrame, made: pd.DataFrame) -> pd.DataFrame:

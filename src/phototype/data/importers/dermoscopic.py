@@ -8,8 +8,8 @@ from phototype.data.columns import read_modalities
 from phototype.data.groups import ham10000_duplicates, join_groups
 from phototype.data.importers.folder import Folder, read_published
 from phototype.data.labels import MALIGNANT, malignancy
-from phototype.data.manifest import MODALITIES
 from phototype.errors import PhototypeError
+from phototype.skin.looks import MODALITIES
 from phototype.tables import errors_naming, numbers
 
 _HAM10000_NAMES = {"ak": "akiec", "unk": "", "unknown": "", "nevus": "nv", "melanoma": "mel"} | dict.fromkeys(
