@@ -9,7 +9,7 @@ from phototype.errors import PhototypeError, nearest_name
 from phototype.skin.looks import MODALITIES
 from phototype.skin.restyler import Restyler, restyle_batch
 
-_CPU_PIXELS = 300_000
+_CPU_PIXELS = 1_000_000
 # How far past 0 and 1 a cubic resize may take an image.
 _OVERSHOOT = 0.15
 
