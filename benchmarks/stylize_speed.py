@@ -19,6 +19,7 @@ from phototype.networks.vgg import VggFeatures
 from phototype.progress import map_ahead
 from phototype.skin.photograph import Photograph
 from phototype.skin.phototypes import COLORIMETER
+from phototype.skin.regions import find_regions
 from phototype.stylize import StylizeSettings, stylize
 from phototype.stylize.canvas import Canvas
 from phototype.stylize.gatys import Gatys
@@ -85,8 +86,8 @@ def decoding_scoring_and_encoding(rows):
     ]
 
     def work(job):
-        pixels, _ = read_image_and_mask(*job[1:])
-        scorer = Scorer(job[0], job[0].regions)
+        pixels, mask = read_image_and_mask(*job[1:])
+        scorer = Scorer(job[0], find_regions(pixels, mask))
         return [scorer.score(decode_own(encode_image(pixels)), target) for target in COLORIMETER.values()]
 
     return lambda: list(map_ahead(work, zip(photographs, rows["image"], rows["mask"], strict=True)))

@@ -168,7 +168,8 @@ def main():
                 f"{step + 1}: gaps left {left}, short of dark {short.mean():.2f}, detail {kept.median():.3f}",
                 flush=True,
             )
-    save("rendering.json", {"clinical": fitted(), "dermoscopic": in_rgb(DERMOSCOPY)})
+    # Under a dermatoscope, skin that is pink all over owes that to the light.
+    save("rendering.json", {"clinical": fitted() | {"flush": 1}, "dermoscopic": in_rgb(DERMOSCOPY) | {"flush": 0}})
 
 
 if __name__ == "__main__":

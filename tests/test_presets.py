@@ -119,6 +119,7 @@ def test_a_study_resumes_and_refuses_a_changed_arm(run, drawn, tmp_path):
 
 def test_realism_ranks_restyled_skin_nearer_to_dark_skin_that_was_made_the_same_way(run, drawn, tmp_path, monkeypatch):
     from phototype.study import RealismSettings, realism
+    from phototype.stylize.realism import recorded_as
 
     torch.manual_seed(0)
     network = factory.Classifier(factory.Architecture.named("resnet18"), 1000).network
@@ -134,5 +135,7 @@ def test_realism_ranks_restyled_skin_nearer_to_dark_skin_that_was_made_the_same_
         found["restyled"]["statistics"]["mean L*"]["auroc"] < 0.8 < found["unchanged"]["statistics"]["mean L*"]["auroc"]
     )
     assert (tmp_path / "page" / "report.html").read_text().count('alt="Real photograph"') == 18
+    mixed = load_data(drawn).assign(phototype=["I", "VI", "V-VI"] * 16, phototype_source="recorded")
+    assert recorded_as(mixed, ["V", "VI"])["phototype"].tolist() == ["VI", "V-VI"] * 16
     assert found["restyled_minus_unchanged"]["high"] < 0
     assert found["real"]["low"] < 0 < found["real"]["high"] < found["unchanged"]["low"]

@@ -11,6 +11,7 @@ from skimage.color import rgb2lab
 
 from phototype.data import load_data
 from phototype.data.modalities import complete_modalities
+from phototype.errors import PhototypeError
 from phototype.images import read_image, resize
 from phototype.skin.colour import delta_e, to_lab, to_linear, to_pixels
 from phototype.skin.drawn import paste_on_backdrop
@@ -184,7 +185,7 @@ def test_real_clinical_photographs_mostly_pass_and_keep_their_highlights(real_da
 def test_real_images_with_no_modality_are_taken_for_what_they_are(real_data, name, modality, caplog):
     with caplog.at_level("INFO", "phototype"):
         assert set(complete_modalities(load_data(real_data / name).assign(modality=""))) == {modality}
-    assert f"Most look {modality}" in caplog.text
+    assert f"restyled as {modality}" in caplog.text
 
 
 def test_a_stated_or_earlier_modality_is_kept():
@@ -192,3 +193,18 @@ def test_a_stated_or_earlier_modality_is_kept():
     assert complete_modalities(table, "dermoscopic").tolist() == ["clinical", "dermoscopic", "dermoscopic"]
     earlier = pd.DataFrame({"image": ["b"], "modality": ["dermoscopic"]})
     assert complete_modalities(table, "auto", earlier).tolist() == ["clinical", "dermoscopic", "dermoscopic"]
+
+
+def test_a_rash_that_fills_the_frame_stays_red_and_dark_skin_stays_dark():
+    rash = skin((58, 42, 10))
+    assert rgb2lab(variant(rash, "I").pixels)[..., 1].mean() > 28
+    assert 18 < rgb2lab(variant(rash, "VI").pixels)[..., 1].mean() < 28
+    batch = ToneShift().shift(torch.from_numpy(rash).permute(2, 0, 1)[None] / 255, torch.zeros(1))
+    assert rgb2lab(batch[0].permute(1, 2, 0).numpy())[..., 1].mean() > 28
+    assert rgb2lab(variant(skin((28, 9, 9)), "VI", phototype="VI").pixels)[..., 0].mean() == pytest.approx(28, abs=1)
+
+
+def test_the_module_passes_an_empty_batch_and_refuses_what_is_no_probability():
+    assert ToneShift(p=1)(torch.zeros(0, 3, 8, 8)).shape == (0, 3, 8, 8)
+    with pytest.raises(PhototypeError, match="probability"):
+        ToneShift(p=2)

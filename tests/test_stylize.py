@@ -315,3 +315,12 @@ def test_references_with_no_skin_are_refused(run, drawn, tmp_path):
     assert "No healthy skin was found in the references (drape.png)" in run(
         "stylize", drawn, *PIGMENT, *options, status=2
     )
+
+
+def test_references_for_one_tone_serve_all_six_and_never_reverse_their_order(run, drawn, tmp_path):
+    photographs_of_skin(tmp_path / "own" / "VI", (58, 12, 16), 2)
+    run("stylize", drawn, *PIGMENT, "--limit", 2, "--references", tmp_path / "own", "--out", tmp_path / "out")
+    lightness = variants(tmp_path / "out")["target_l"].astype(float).to_numpy().reshape(2, 6)
+    assert (np.diff(lightness) < -3.9).all()
+    card = json.loads((tmp_path / "out" / "data-card.json").read_text())
+    assert card["targets"]["VI"] == pytest.approx((58, 12, 16), abs=1.5)

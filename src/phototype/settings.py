@@ -179,7 +179,14 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 def refuse_other_settings(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
     """Stop a rerun that would mix its output with work done under other settings."""
-    if changed := [f"{name} was {before.get(name)}, now {now[name]}" for name in now if before.get(name) != now[name]]:
+    changed = [
+        f"other {name.removesuffix('_sha256')}"
+        if name.endswith("_sha256")
+        else f"{name} was {before.get(name)}, now {now[name]}"
+        for name in now
+        if before.get(name) != now[name]
+    ]
+    if changed:
         raise PhototypeError(
             f"{folder} holds work done with other settings ({'; '.join(changed)}). "
             "Choose another --out, or delete that folder."

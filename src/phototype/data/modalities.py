@@ -27,9 +27,11 @@ def complete_modalities(table: pd.DataFrame, given: str = "auto", earlier: pd.Da
         images = table.loc[unknown, "image"].sort_values().tolist()
         votes = list(map_ahead(_looks_dermoscopic, images[:: len(images) // _VOTERS + 1]))
         given = "dermoscopic" if votes.count(True) > votes.count(False) else "clinical"
+        agreeing = votes.count(given == "dermoscopic")
         log.info(
-            f"{len(images):,} images have no modality. Most look {given}, so all are restyled as that. "
-            "A column named modality, holding clinical or dermoscopic, settles it."
+            f"Images with no modality ({len(images):,}) are all restyled as {given}: {agreeing} of the {len(votes)} "
+            "tried look so. To say otherwise, or for a mix, add a column named modality that holds clinical or "
+            "dermoscopic. stylize also takes --modality."
         )
     return modalities.mask(modalities == "", given).astype("str")
 

@@ -28,6 +28,9 @@ _FINE_GRID, _COARSE_GRID = (2 * GRID[0], 2 * GRID[1]), (GRID[0] // 3, GRID[1] //
 # Highlights roll off above this.
 _KNEE = 0.6
 _ROUNDS_OF_AIMING = 3
+_REDDEST_HEALTHY = 0.8
+# Skin is only this dark in a short exposure, which dims its gloss too.
+_UNDEREXPOSED = 0.055
 
 
 @dataclass(frozen=True)
@@ -134,27 +137,39 @@ def guess_melanin(layers: Layers) -> Planes:
     return 1.05 * ((62 - lightness) / 30).clip(0, 1) ** 1.5
 
 
+def flushed(colour: Planes, skin: Planes, melanin: Planes, constants: Constants) -> Planes:
+    """The target `colour`, as red as it must stay where the `skin` that was taken for healthy is itself a rash.
+
+    Colours are in linear light (n × 3 × 1 × 1), and `melanin` is that of the target.
+    """
+    red, green, blue = channels(log_light(skin))
+    excess = (red - 1.6 * green + 0.6 * blue - _REDDEST_HEALTHY).clip(0, 1.5)
+    kept = constants["flush"][..., None] * excess / (1 + 1.2 * melanin.clip(0))
+    return colour * library(colour).exp(join(0.3 * kept, -0.4 * kept, -0.2 * kept))
+
+
 def render(layers: Layers, colour: Planes, melanin: Planes, contrast: Planes | None = None) -> Planes:
     """The photographs in linear light, with `melanin` more (n × 1 × 1 × 1) and healthy skin of `colour`.
 
     One unit of melanin is the step from types I–II to V–VI. `contrast` scales the skin's grain further.
     """
+    dimmed = (colour[:, 1:2] / _UNDEREXPOSED).clip(0, 1)
     sample, aim = layers.thinned(48), log_light(colour)
     shift = aim - log_light(layers.skin_colour())
     for _ in range(_ROUNDS_OF_AIMING):
-        found = _mean_colour(_photograph(sample, shift, melanin, contrast), sample.healthy)
+        found = _mean_colour(_photograph(sample, shift, melanin, dimmed, contrast), sample.healthy)
         # Gloss does not follow the shift, so each round overshoots a little. White skin can't be moved at all.
         shift = shift + (1.15 * (aim - log_light(found))).clip(-0.7, 0.7)
-    return _photograph(layers, shift, melanin, contrast)
+    return _photograph(layers, shift, melanin, dimmed, contrast)
 
 
-def _photograph(layers: Layers, shift: Planes, melanin: Planes, contrast: Planes | None) -> Planes:
+def _photograph(layers: Layers, shift: Planes, melanin: Planes, gloss: Planes, contrast: Planes | None) -> Planes:
     xp, added = library(shift), melanin.clip(0)
     # Taking melanin away divides what adding it multiplies.
     light = shift + melanin / (1 - melanin.clip(None, 0)) * layers.response
     if contrast is not None:
         light = light + (contrast - 1) * (1 + added) * layers.grain
-    skin = layers.linear * xp.exp(light) + added * layers.surface
+    skin = layers.linear * xp.exp(light) + added * gloss * layers.surface
     skin = skin.clip(0, 2 - _KNEE)
     skin = skin - (skin - _KNEE).clip(0) ** 2 / (4 - 4 * _KNEE)
     # All three channels of a backdrop gain alike, so it keeps its colour.

@@ -13,7 +13,7 @@ from phototype.skin.looks import LOOKS, MODALITIES, Look, constants
 from phototype.skin.photograph import Photograph
 from phototype.skin.phototypes import Lab
 from phototype.skin.planes import Planes, library
-from phototype.skin.rendering import guess_melanin, locate_skin, render, take_apart
+from phototype.skin.rendering import flushed, guess_melanin, locate_skin, render, take_apart
 
 # Modality → tone → look.
 Looks: TypeAlias = Mapping[str, Mapping[str, Look]]
@@ -61,11 +61,15 @@ class Restyler:
         """Random numbers that depend on the seed and the photograph's name alone."""
         return np.random.default_rng([self.seed, zlib.crc32(order.name.encode(errors="replace")), purpose])
 
-    def variant(self, order: Order, tone: str) -> Variant:
-        """The rendering of one tone. All of a photograph's tones share a camera, so they stay in order."""
+    def aim(self, order: Order, tone: str) -> tuple[Look, Lab]:
+        """A tone's look, and its target for this photograph. All its tones share a camera, so they stay in order."""
         look = self.looks[order.photograph.modality][tone]
-        target = look.target(draw_place(self.draws(order)))
-        pixels = order.photograph.render(look, target)
+        return look, order.photograph.target(look, draw_place(self.draws(order)))
+
+    def variant(self, order: Order, tone: str) -> Variant:
+        """The rendering of one tone."""
+        look, target = self.aim(order, tone)
+        pixels = order.photograph.enlarge(order.photograph.render(look, target))
         return Variant(tone, target, pixels, pixels)
 
     def restyle(self, orders: Iterable[AnyOrder]) -> Iterator[tuple[AnyOrder, Callable[[], Variant]]]:
@@ -106,5 +110,9 @@ def restyle_batch(linear: Planes, tables: Mapping[str, Planes], wanted: Planes, 
     own = {name: tables[name][modality] for name in constants()}
     layers, recorded = take_apart(linear, locate_skin(linear, own), own), sources[:, 1, None, None, None]
     melanin = xp.where(xp.isnan(recorded), guess_melanin(layers), recorded)
-    added = tables["melanin"][modality, tone][:, None, None, None] - melanin
-    return render(layers, tables["colours"][modality, tone, place][..., None, None], added)
+    wanted_melanin, colour = (
+        tables["melanin"][modality, tone][:, None, None, None],
+        tables["colours"][modality, tone, place],
+    )
+    colour = flushed(colour[..., None, None], layers.skin_colour(), wanted_melanin, own)
+    return render(layers, colour, wanted_melanin - melanin)

@@ -38,6 +38,8 @@ class ToneShift(nn.Module):
         super().__init__()
         if modality not in MODALITIES:
             raise PhototypeError(f"The modality is '{modality}'. {nearest_name(modality, MODALITIES)}")
+        if not 0 <= p <= 1:
+            raise PhototypeError(f"p is {p}, and a probability is from 0 to 1.")
         self.p = p
         for name, values in (restyler or Restyler()).tables().items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
@@ -62,7 +64,7 @@ class ToneShift(nn.Module):
 
     def forward(self, images: Tensor, allowed: Tensor | None = None) -> Tensor:
         """`allowed` (n booleans) marks the images that may be shifted. A single image, or 8-bit ones, will do too."""
-        if not self.training:
+        if not self.training or not images.numel():
             return images
         batch = as_unit_batch(images)
         return like(images, self.augment(batch, allowed))

@@ -10,7 +10,7 @@ from phototype.outputs import REALISM, claim_folder
 from phototype.pages import write_page
 from phototype.skin.phototypes import PHOTOTYPES, choose_tones
 from phototype.study.settings import RealismSettings
-from phototype.stylize.realism import Sample, measure_realism
+from phototype.stylize.realism import Sample, measure_realism, recorded_as
 
 
 def realism(
@@ -25,7 +25,10 @@ def realism(
     with nullcontext() if out is None else claim_folder(out, REALISM) as folder:
         table, dark = load_data(variants), load_data(real, settings.real_where, settings)
         known = tuple(dict.fromkeys([*PHOTOTYPES, *table.loc[is_variant(table), "phototype"]]))
-        sample = Sample.of(table, dark, choose_tones(settings.phototypes, known), settings.limit, settings.seed)
+        tones = choose_tones(settings.phototypes, known)
+        sample = Sample.of(
+            table, dark if settings.real_where else recorded_as(dark, tones), tones, settings.limit, settings.seed
+        )
         figures = measure_realism(sample, settings.model, settings.size, settings.seed)
         if folder:
             settings.save(folder, "realism-")

@@ -58,7 +58,7 @@ def _stylize(data: Data, out: Path, settings: StylizeSettings, rank: Rank) -> St
     if not uses_gatys and settings.recipe == "paper":
         raise PhototypeError("--recipe paper needs --method gatys.")
     real = load_data(settings.real, settings.real_where) if settings.real else None
-    references = find_references(settings.references, tones)
+    references = find_references(settings.references, settings.replace(phototypes=()).tones())
     photographs = sorted({path for paths in references.values() for path in paths})
     if problems := find_unreadable([str(path) for path in photographs]):
         raise PhototypeError(f"A reference is unusable: {next(iter(problems.values()))}.")

@@ -63,7 +63,8 @@ class Pipeline:
         except UnreadableImageError as error:
             self.errors.append(str(error))
             return None
-        photograph = Photograph(pixels, task.modality, lesion if task.use_mask else None, task.phototype)
+        looks = self._restyler.looks[task.modality].values()
+        photograph = Photograph(pixels, task.modality, lesion if task.use_mask else None, task.phototype, looks)
         regions = photograph.regions if task.use_mask or lesion is None else photograph.regions_with(lesion)
         scorer = Scorer(photograph, regions, self._settings.ssim_window)
         return _Prepared(photograph, Path(task.image).stem, task.tones, task, scorer)

@@ -13,15 +13,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
-from phototype.data.manifest import is_variant, without_failed_variants
+from phototype.data.manifest import is_variant, recorded_phototypes, without_failed_variants
 from phototype.data.seen import record_of, were_seen
 from phototype.errors import PhototypeError
 from phototype.images import read_image, thumbnail, to_square
 from phototype.networks.devices import pick_device
 from phototype.networks.factory import Architecture, Classifier
 from phototype.networks.model import Inference, decode_side
-from phototype.progress import in_batches, map_ahead, progress_bar
+from phototype.progress import in_batches, log, map_ahead, progress_bar
 from phototype.skin.colour import to_lab
+from phototype.skin.phototypes import PHOTOTYPES, members
 
 STATISTICS = ("99th percentile of L*", "spread of L*", "local contrast", "mean L*", "mean chroma")
 KINDS = ("unchanged", "restyled", "real")
@@ -71,13 +72,25 @@ class Sample:
         return shown
 
 
+def recorded_as(real: pd.DataFrame, tones: Sequence[str]) -> pd.DataFrame:
+    """The real photographs of these phototypes, if they record phototypes at all."""
+    covered = recorded_phototypes(real).map(members)
+    if not covered.map(bool).any() or not set(tones) & set(PHOTOTYPES):
+        return real
+    chosen = covered.map(lambda own: bool(set(own) & set(tones))).astype(bool)
+    if not chosen.all():
+        log.info(
+            f"Comparing with the {chosen.sum():,} real photographs of type {' or '.join(tones)} (see --real-where)."
+        )
+    return real[chosen]
+
+
 def measure_realism(sample: Sample, model: str, size: int | None = None, seed: int = 0) -> dict[str, dict[str, Any]]:
     """For each of `KINDS`: the energy distance to real dark skin, the share `called_dark`, and plain `statistics`."""
     if min(len(sample.real), len(sample.restyled)) < _MIN_IMAGES:
         raise PhototypeError(
-            f"There are {len(sample.restyled)} sources with a passing variant of the tones compared, and "
-            f"{len(sample.real)} real lesions that are not among them. Each needs {_MIN_IMAGES}. "
-            "Check --phototypes and --real-where."
+            f"It takes {_MIN_IMAGES} sources with a passing variant of the tones compared, and {_MIN_IMAGES} other "
+            f"real lesions. There are {len(sample.restyled)} and {len(sample.real)}."
         )
     paths, weights, rng = sample.paths(), sample.weights(), np.random.default_rng(seed)
     features, statistics = _describe([path for kind in KINDS for path in paths[kind]], model, size)

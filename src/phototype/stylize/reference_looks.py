@@ -1,7 +1,7 @@
 """The looks that a job's variants get: the built-in ones, exact colours, or those of the user's own photographs."""
 
 from dataclasses import replace
-from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from phototype.images import read_image, shrink_to
 from phototype.progress import log, map_ahead
 from phototype.skin.looks import LOOKS, Look, exact_looks, typical_contrast
 from phototype.skin.photograph import MAX_DOUBT, Photograph
+from phototype.skin.phototypes import PHOTOTYPES
 from phototype.skin.regions import REGION_SIDE
 from phototype.skin.restyler import Looks
 from phototype.stylize.references import owners_of
@@ -20,6 +21,7 @@ from phototype.stylize.settings import StylizeSettings
 _FEWEST_FOR_A_RANGE = 6
 # Beyond these, grain turns flat or harsh, and lesions change.
 _CONTRAST_LIMITS = (0.7, 1.25)
+_LEAST_STEP = 4
 
 
 def read_reference(path: Path, modality: str) -> Photograph:
@@ -31,15 +33,38 @@ def choose_looks(settings: StylizeSettings, references: dict[str, list[Path]], m
     """Every tone's look in each of these modalities. Exact `targets` win over the references' colours."""
     if targets := settings.exact_targets():
         return dict.fromkeys(sorted(modalities), exact_looks(targets))
-    looks = {modality: dict(LOOKS[modality]) for modality in sorted(modalities)}
-    for modality, own in looks.items():
-        measure = cache(lambda paths, modality=modality: _measure(paths, modality))
-        for tone, paths in references.items():
-            assert settings.references
-            own[tone] = _fitted(modality, tone, measure(tuple(paths)), owners_of(paths[0], settings.references, own))
-        if references:
-            colours = (f"{tone} {', '.join(f'{value:.0f}' for value in own[tone].colour)}" for tone in references)
-            log.info(f"Fitted to the references, {modality} skin has the L*a*b* of {'; '.join(colours)}.")
+    if not settings.references:
+        return {modality: LOOKS[modality] for modality in sorted(modalities)}
+    looks = {}
+    for modality in sorted(modalities):
+        shown = {}
+        for paths in dict.fromkeys(map(tuple, references.values())):
+            measured = _measure(paths, modality)
+            owners = owners_of(paths[0], settings.references, PHOTOTYPES) or _nearest_tone(modality, measured)
+            shown[paths] = measured, owners
+        own = _in_order({tone: _fitted(modality, tone, *shown[tuple(references[tone])]) for tone in PHOTOTYPES})
+        colours = (f"{tone} {', '.join(f'{value:.0f}' for value in own[tone].colour)}" for tone in settings.tones())
+        log.info(f"Fitted to the references, {modality} skin has the L*a*b* of {'; '.join(colours)}.")
+        looks[modality] = own
+    return looks
+
+
+def _nearest_tone(modality: str, measured: np.ndarray) -> tuple[str]:
+    lightness = np.median(measured[:, 0])
+    tone = min(PHOTOTYPES, key=lambda name: abs(LOOKS[modality][name].colour[0] - lightness))
+    log.warning(
+        f"The references in no phototype's subfolder are taken for type {tone}, going by their lightness (L* "
+        f"{lightness:.0f}). If they show another, put them in a subfolder named for it, such as VI or V-VI."
+    )
+    return (tone,)
+
+
+def _in_order(looks: dict[str, Look]) -> dict[str, Look]:
+    """With each tone made lighter, if need be, until it is plainly lighter than the next in all of its range."""
+    for darker, tone in pairwise(reversed(PHOTOTYPES)):
+        look, next_look = looks[tone], looks[darker]
+        least = next_look.colour[0] + _LEAST_STEP + abs(look.spread[0] - next_look.spread[0])
+        looks[tone] = replace(look, colour=(round(min(max(look.colour[0], least), 95), 2), *look.colour[1:]))
     return looks
 
 
@@ -66,8 +91,7 @@ def _fitted(modality: str, tone: str, measured: np.ndarray, owners: tuple[str, .
     """The tone's look, moved as far as the photographs lie from the built-in look of the tones that they show."""
     built_in, middle = LOOKS[modality], np.median(measured, axis=0)
     look, names = built_in[tone], list(built_in)
-    # Photographs of no stated tone stand for the nearest, and tell less about a tone the further it is from that.
-    owners = owners or (min(names, key=lambda name: abs(built_in[name].colour[0] - middle[0])),)
+    # Photographs tell less about a tone the further it is from theirs.
     steps = min(abs(names.index(tone) - names.index(owner)) for owner in owners)
     say = (1, 0.8, 0.5, 0.25, 0.1, 0)[steps]
 

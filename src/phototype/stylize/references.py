@@ -1,7 +1,7 @@
 """The user's photographs of real skin: which tone each serves, and keeping them out of any test."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -22,21 +22,20 @@ def owners_of(path: Path, folder: Path, tones: Collection[str]) -> tuple[str, ..
     return (name,) if name in tones else members(parse_phototype(name) or "")
 
 
-def find_references(folder: Path | None, tones: Collection[str]) -> dict[str, list[Path]]:
-    """Each tone's photographs: those in its subfolder, else those in no phototype's subfolder."""
+def find_references(folder: Path | None, tones: Sequence[str]) -> dict[str, list[Path]]:
+    """Each tone's photographs: those in its subfolder, else those in none, else those of the nearest tone."""
     if folder is None:
         return {}
     owners = {path: owners_of(path, folder, tones) for path in ([folder] if folder.is_file() else find_images(folder))}
-    references = {}
-    for tone in tones:
-        references[tone] = [path for path in owners if tone in owners[path]] or [
-            path for path in owners if not owners[path]
-        ]
-        if not references[tone]:
-            raise PhototypeError(
-                f"--references {folder} has no image for {tone}. Add some there or in a subfolder named {tone}."
-            )
-    return references
+    if not owners:
+        raise PhototypeError(f"--references {folder} has no image. Check the path.")
+    shared = [path for path in owners if not owners[path]]
+    own = [[path for path in owners if tone in owners[path]] or shared for tone in tones]
+    places = [place for place, paths in enumerate(own) if paths]
+    return {
+        tone: own[min(places, key=lambda other: abs(other - place))] if places else list(owners)
+        for place, tone in enumerate(tones)
+    }
 
 
 def keep_references_in_training(table: pd.DataFrame, references: Iterable[Path]) -> pd.DataFrame:

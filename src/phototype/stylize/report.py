@@ -98,19 +98,25 @@ def beside_real(
     """The report's section on realism, against `real` or else the references, if there are any."""
     if real is None and not references:
         return None
-    from phototype.stylize.realism import Sample, measure_realism
+    from phototype.stylize.realism import Sample, measure_realism, recorded_as
 
     section: dict[str, Any] = {"model": _JUDGE, "fitted": real is None, "figures": None, "pictures": []}
     if real is None:
         paths = [path.resolve().as_posix() for path in references]
         real = tidy(pd.DataFrame({"image": paths, "group": paths}))
     made = sorted(manifest.loc[is_variant(manifest), "phototype"].unique(), key=tone_order)
-    recorded = {member for tone in real["phototype"].unique() for member in members(tone)}
-    tones = [tone for tone in made if tone in (recorded or ("V", "VI"))] or made
-    sample = Sample.of(manifest, real, tones, _MOST_COMPARED, settings.seed)
+    chosen = {member for tone in real["phototype"].unique() for member in members(tone)} if settings.real_where else ()
+    tones = [tone for tone in made if tone in (chosen or ("V", "VI"))] or made
+    sample = Sample.of(
+        manifest, real if settings.real_where else recorded_as(real, tones), tones, _MOST_COMPARED, settings.seed
+    )
     section["pictures"] = sample.pictures()
     try:
-        section["figures"] = measure_realism(sample, _JUDGE, seed=settings.seed)
+        found = section["figures"] = measure_realism(sample, _JUDGE, seed=settings.seed)
+        variants, photographs = (found[kind]["called_dark"]["value"] for kind in ("restyled", "real"))
+        log.info(
+            f"A tone classifier calls {variants:.0%} of the variants dark, and {photographs:.0%} of the real ones."
+        )
     except PhototypeError as error:
         # The variants are made by now, and their report is worth having without this section.
         (log.info if section["fitted"] else log.warning)(f"Realism is not measured. {error}")

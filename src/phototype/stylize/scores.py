@@ -6,7 +6,6 @@ from typing import Literal
 
 import cv2
 import numpy as np
-from skimage.segmentation import clear_border
 
 from phototype.images import resize, shrink_to
 from phototype.skin.colour import delta_e, to_lab
@@ -89,7 +88,7 @@ class Scorer:
         self._source, self._regions, self._window = photograph.pixels, regions, window
         self._unsure = photograph.doubt > MAX_DOUBT
         self._histograms = _histograms(self._source)
-        lab = _small_lab(self._source)
+        lab = photograph.lab
         self._detail, self._contrast = LesionDetail(lab, regions.lesion), self._lesion_contrast(lab)
         self._backdrop = _backdrop(photograph, lab)
         self._backdrop_colours = lab.reshape(-1, 3)[self._backdrop]
@@ -142,7 +141,8 @@ def _backdrop(photograph: Photograph, lab: np.ndarray) -> np.ndarray:
     if photograph.modality == "clinical":
         plain |= ((b < -18) & (a < -b / 2)) | (a < -15)
     # Glare and lesions can have such colours too, but only a backdrop reaches the frame.
-    outside |= plain & ~clear_border(plain)
+    parts = cv2.connectedComponents(np.pad(plain, 1, constant_values=True).view(np.uint8))[1]
+    outside |= parts[1:-1, 1:-1] == parts[0, 0]
     outside = cv2.erode(outside.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
     places = np.flatnonzero(resize(outside, lab.shape)) if outside.mean() > 0.01 else np.zeros(0, int)
     return places[:: len(places) // 500 | 1]

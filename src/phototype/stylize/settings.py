@@ -18,7 +18,7 @@ class StylizeSettings(DataSettings):
     """Real photographs whose colour, exposure and texture to follow: one folder, or a subfolder for each phototype."""
     targets: dict[str, Lab] | Literal["colorimeter"] | None = None
     """Exact colours in place of the six ranges: your own, as name: [L*, a*, b*], or colorimeter."""
-    modality: Literal["auto", "clinical", "dermoscopic"] = "auto"
+    modality: Annotated[Literal["auto", "clinical", "dermoscopic"], Role.SELECTION] = "auto"
     """How the images that DATA gives no modality were taken (default: what most of them look like)."""
     real: Annotated[Path | None, Role.EXTENT] = None
     """DATA of real dark skin, for the report to compare the variants with (default: the references)."""
@@ -58,9 +58,11 @@ class StylizeSettings(DataSettings):
     """auto compiles the step when a GPU job repays the warm-up. never also turns fused kernels and CUDA graphs off."""
 
     @model_validator(mode="after")
-    def _gatys_does_something(self) -> Self:
+    def _each_setting_does_something(self) -> Self:
         if self.method == "gatys" and not self.beta:
             raise ValueError("with --beta 0, Gatys changes nothing. Raise it, or use --method pigment")
+        if self.real_where and not self.real:
+            raise ValueError("--real-where chooses rows of --real, which is not given")
         return self
 
     def exact_targets(self) -> dict[str, Lab] | None:

@@ -20,7 +20,7 @@ from phototype.stylize.reference_looks import read_reference
 # Larger than a canvas, so that each source takes another piece.
 _SHEET, _PATCH, _OVERLAP = 704, 40, 8
 # In a grain of greater deviation, a faint lesion would show as a smooth hole.
-_STRONGEST = 0.125
+_STRONGEST = {"dermoscopic": 0.125, "clinical": 0.07}
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Styles:
         rng = np.random.default_rng(self._seed)
         if style.reference and (patches := _clean_patches(style.reference, style.modality)):
             sheet = _quilt(patches, rng)
-            return sheet * min(1, _STRONGEST / max(float(sheet.std()), 1e-6))
+            return sheet * min(1, _STRONGEST[style.modality] / max(float(sheet.std()), 1e-6))
         return (grain if style.modality == "dermoscopic" else relief)(rng, (_SHEET, _SHEET))
 
 
@@ -73,7 +73,7 @@ def _clean_patches(reference: Path, modality: str) -> list[np.ndarray]:
     # A cut patch is only a part of its frame, so it is not enlarged to a whole one.
     pixels = scale_to(photograph.pixels, min(REGION_SIDE, 2 * max(photograph.pixels.shape)))
     light = np.log(to_linear(pixels).mean(axis=2) + 0.003)
-    density = cv2.GaussianBlur(light, (0, 0), 8) - light
+    density = cv2.GaussianBlur(light, (0, 0), 8 if modality == "dermoscopic" else 3) - light
     healthy = resize(photograph.regions.skin, light.shape)
     if not healthy.any() or min(light.shape) < _PATCH:
         return []
@@ -83,7 +83,9 @@ def _clean_patches(reference: Path, modality: str) -> list[np.ndarray]:
     corners = np.mgrid[: len(light) - _PATCH + 1 : 6, : light.shape[1] - _PATCH + 1 : 6].reshape(2, -1).T
     flawed = cv2.boxFilter(flaws.astype(np.float32), -1, (_PATCH, _PATCH), anchor=(0, 0))[tuple(corners.T)]
     cleanest = corners[flawed <= max(1e-3, np.percentile(flawed, 10))]
-    return [density[top : top + _PATCH, left : left + _PATCH] for top, left in cleanest]
+    patches = [density[top : top + _PATCH, left : left + _PATCH] for top, left in cleanest]
+    # The busier half holds the creases and scars.
+    return sorted(patches, key=np.std)[: 1 + len(patches) // 2]
 
 
 def _quilt(patches: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -18,6 +18,7 @@ from phototype.skin.colour import to_linear, to_pixels
 from phototype.skin.grain import MELANIN
 from phototype.skin.looks import LOOKS, Look
 from phototype.skin.photograph import gain, scale_levels
+from phototype.skin.phototypes import Lab
 from phototype.skin.pigment import recolour
 from phototype.skin.restyler import AnyOrder, Looks, Order, Restyler, Variant
 from phototype.stylize.canvas import Canvas
@@ -49,11 +50,23 @@ class _Shared(Generic[AnyOrder]):
 
 @dataclass(frozen=True)
 class _Textured(Generic[AnyOrder]):
+    """A variant that waits to be measured. It is not at full size yet, since many wait at once."""
+
     shared: _Shared[AnyOrder]
-    variant: Variant
+    tone: str
+    look: Look
+    target: Lab
+    rendered: np.ndarray
+    add_texture: Callable[[np.ndarray], np.ndarray]
+    """From the rendering at full size to the variant."""
     canvases: tuple[np.ndarray, np.ndarray]
     """The variant without and with its texture, in the colour of its style."""
     diverged: bool
+
+    def finish(self, before: Pending, after: Pending) -> Variant:
+        rendered = self.shared.order.photograph.enlarge(self.rendered)
+        ratio = np.nan if self.diverged else after().style_loss / max(before().style_loss, 1e-30)
+        return Variant(self.tone, self.target, self.add_texture(rendered), rendered, ratio)
 
 
 class GatysRestyler(Restyler):
@@ -82,19 +95,15 @@ class GatysRestyler(Restyler):
     def restyle(self, orders: Iterable[AnyOrder]) -> Iterator[tuple[AnyOrder, Callable[[], Variant]]]:
         """Each variant of each order, as a function that waits for its style loss."""
         shared = (each for several in map_ahead(self._share, orders) for each in several)
-        optimised = self._in_batches(((each, [self._canvas(each, each.look, each.start)]) for each in shared), True)
+        optimised = self._in_batches(
+            ((each, [self._canvas(each, each.look, each.start)]) for each in shared), optimises=True
+        )
         jobs = ((each, tone, pending[0]) for each, pending in optimised for tone in each.tones)
         # Far enough ahead that the device has its next batch before this waits for the last.
         textured = map_ahead(lambda job: self._texture(*job), jobs, 6 * self.gatys.batch_size)
-        canvases = (
-            (one, [self._canvas(one.shared, self._look(one.shared.order, one.variant.tone), x) for x in one.canvases])
-            for one in textured
-        )
-        for one, pending in self._in_batches(canvases, False):
-            yield one.shared.order, partial(_with_style_loss, one, *pending)
-
-    def _look(self, order: Order, tone: str) -> Look:
-        return self.looks[order.photograph.modality][tone]
+        canvases = ((one, [self._canvas(one.shared, one.look, each) for each in one.canvases]) for one in textured)
+        for one, pending in self._in_batches(canvases, optimises=False):
+            yield one.shared.order, partial(one.finish, *pending)
 
     def _canvas(self, shared: _Shared[AnyOrder], look: Look, start: np.ndarray) -> Canvas:
         return Canvas(start, shared.guide, self.styles.grams(shared.style, look, shared.frame.shape))
@@ -105,11 +114,11 @@ class GatysRestyler(Restyler):
         if not self._guided:
             plain, guide = frame.onto(photograph.pixels), np.ones(frame.shape, np.float32)
             return [
-                _Shared(order, (tone,), None, self._look(order, tone), frame, plain, plain, guide)
+                _Shared(order, (tone,), None, self.aim(order, tone)[0], frame, plain, plain, guide)
                 for tone in order.tones
             ]
         look, shared = LOOKS[photograph.modality][_SHARED_TONE], []
-        rendered = photograph.render(look, look.colour, whole=False)
+        rendered = photograph.render(look, look.colour)
         plain = frame.onto(rendered)
         for style in dict.fromkeys(self.style(order, tone) for tone in order.tones):
             # The optimisation starts with the grain laid on, so that its few steps fit that to the photograph.
@@ -121,23 +130,31 @@ class GatysRestyler(Restyler):
         return shared
 
     def _texture(self, shared: _Shared[AnyOrder], tone: str, pending: Pending) -> _Textured[AnyOrder]:
-        frame, look, change = shared.frame, self._look(shared.order, tone), pending().change
+        frame, photograph, change = shared.frame, shared.order.photograph, pending().change
         assert change is not None
         diverged = not np.isfinite(change).all()
         change = np.zeros_like(change) if diverged else change
-        variant = self.variant(shared.order, tone)
-        if not self._guided:
-            source = shared.order.photograph.pixels
-            pixels = cv2.add(source, resize(frame.back(change), source.shape), dtype=cv2.CV_8U)
-            return _Textured(shared, replace(variant, pixels=pixels), (shared.plain, frame.onto(pixels)), diverged)
-        # Only the change is laid over the full-size rendering, so what Gatys held keeps all its detail.
-        factors = 1 + texture_strength(look) * (gain(shared.plain, shared.start + change) - 1)
-        plain = recolour(frame.onto(variant.rendered), variant.target, look.colour)
-        variant = replace(variant, pixels=scale_levels(variant.rendered, frame.back(factors)))
-        return _Textured(shared, variant, (plain, scale_levels(plain, factors)), diverged)
+        look, target = self.aim(shared.order, tone)
+        rendered = photograph.render(look, target)
+        # Only the change is laid over the full-size image, so what Gatys held keeps all its detail.
+        if self._guided:
+            factors = 1 + texture_strength(look) * (gain(shared.plain, shared.start + change) - 1)
+            plain = recolour(frame.onto(rendered), target, look.colour)
+            canvases = plain, scale_levels(plain, factors)
+        else:
+            canvases = shared.plain, _add(shared.plain, change)
+
+        def add_texture(whole: np.ndarray) -> np.ndarray:
+            return (
+                scale_levels(whole, frame.back(factors))
+                if self._guided
+                else _add(photograph.pixels, frame.back(change))
+            )
+
+        return _Textured(shared, tone, look, target, rendered, add_texture, canvases, diverged)
 
     def _in_batches(
-        self, jobs: Iterable[tuple[Item, list[Canvas]]], optimises: bool
+        self, jobs: Iterable[tuple[Item, list[Canvas]]], *, optimises: bool
     ) -> Iterator[tuple[Item, list[Pending]]]:
         """Send each job's canvases to the device, in batches of one shape."""
         waiting: dict[tuple[int, ...], list[tuple[Item, list[Canvas]]]] = defaultdict(list)
@@ -155,6 +172,5 @@ class GatysRestyler(Restyler):
             yield from send(shape)
 
 
-def _with_style_loss(textured: _Textured[AnyOrder], before: Pending, after: Pending) -> Variant:
-    ratio = np.nan if textured.diverged else after().style_loss / max(before().style_loss, 1e-30)
-    return replace(textured.variant, style_loss_ratio=ratio)
+def _add(pixels: np.ndarray, change: np.ndarray) -> np.ndarray:
+    return cv2.add(pixels, resize(change, pixels.shape), dtype=cv2.CV_8U)

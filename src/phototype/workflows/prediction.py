@@ -158,8 +158,10 @@ def predict_table(
     versions: list[tuple[str, ...]] = [(_AS_IS,)] * len(table)
     if restyle:
         stored = table["image"].isin(table["source_image"])
-        if is_first_rendering(table).any() and not (stored | is_variant(table)).all():
-            log.warning("The stored variants are of release 0.1.0's rendering, so no new ones are added to them.")
+        if is_first_rendering(table).any():
+            log.warning(
+                "The stored variants are of release 0.1.0's rendering. They are used, and no new ones join them."
+            )
             restyle = ()
         versions = [
             (_AS_IS,) if variant else (_AS_IS, CONTROL) if has_stored else (_AS_IS, CONTROL, *restyle)
