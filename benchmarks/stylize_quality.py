@@ -35,7 +35,7 @@ def print_realism(folder, real):
 
 
 def main(scratch):
-    options = parse(__doc__, "clinical", "dermoscopy", "ham10000", "gatys", "released", images=400, textured=70)
+    options = parse(__doc__, "clinical", "dermoscopy", "ham10000", "gatys", "released", images=200, textured=14)
     releases = {"now": command}
     if "released" in options.only:
         releases["0.1.0"] = partial(released_command, scratch / "release")

@@ -64,7 +64,7 @@ def test_balanced_draws(balance, expected):
 def test_draws_differ_across_workers_and_epochs_and_repeat_for_a_seed(drawn, tmp_path):
     image, cache = load_data(drawn)["image"][1], ImageCache(tmp_path, 40)
     rows = pd.DataFrame({"image": list("abcdefgh"), "slot": cache.fill([image])[0][image], "target": 0})
-    rows = rows.assign(source_image="", phototype="", phototype_source="")
+    rows = rows.assign(source_image="", phototype="", phototype_source="", modality="")
 
     def shown(seed, workers):
         batches = Batches(EpochDraw(rows, rows["target"].to_numpy(), 0, "loss"), 2, seed, Rank())

@@ -140,7 +140,7 @@ def _shares_called_dark(
     features: np.ndarray, rows: dict[str, np.ndarray], weights: np.ndarray, rng: np.random.Generator
 ) -> pd.DataFrame:
     """In each draw, half of the sources and of the real photographs train a classifier. It never sees a variant."""
-    features, draws = StandardScaler().fit_transform(features), []
+    features, draws = StandardScaler().fit(features[np.r_[rows["unchanged"], rows["real"]]]).transform(features), []
     for _ in range(_CLASSIFIER_DRAWS):
         (light, other_light), (dark, other_dark) = (
             np.array_split(rng.permutation(each), 2) for each in (len(weights), rows["real"])

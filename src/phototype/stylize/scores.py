@@ -136,10 +136,13 @@ def _backdrop(photograph: Photograph, lab: np.ndarray) -> np.ndarray:
     """
     small = shrink_to(lab, 128)
     outside = ~resize(photograph.regions.field, small.shape) & (resize(photograph.skin, small.shape) < 0.02)
-    _, a, b = cv2.split(small)
+    lightness, a, b = cv2.split(small)
     plain = np.hypot(a, b) < 1.2
     if photograph.modality == "clinical":
         plain |= ((b < -18) & (a < -b / 2)) | (a < -15)
+    else:
+        # A dermatoscope's white balance can make skin itself grey, but not featureless.
+        plain &= cv2.morphologyEx(lightness, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) < 0.5
     # Glare and lesions can have such colours too, but only a backdrop reaches the frame.
     parts = cv2.connectedComponents(np.pad(plain, 1, constant_values=True).view(np.uint8))[1]
     outside |= parts[1:-1, 1:-1] == parts[0, 0]
