@@ -35,8 +35,9 @@ def linear_to_lab(linear: np.ndarray) -> np.ndarray:
 
 def to_pixels(linear: np.ndarray) -> np.ndarray:
     """The nearest 8-bit sRGB levels to linear light."""
-    levels = _NEAREST_BELOW.take((linear.clip(0, 1) * _STEPS).astype(np.uint16))
-    return levels + (linear > _UPPER_ENDS.take(levels))
+    rows = linear.reshape(len(linear) if linear.ndim > 1 else 1, -1)
+    levels = _NEAREST_BELOW.take(cv2.addWeighted(rows, _STEPS, rows, 0, -0.5, dtype=cv2.CV_16U), mode="clip")
+    return (levels + (rows > cv2.LUT(levels, _UPPER_ENDS))).reshape(linear.shape)
 
 
 def delta_e(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> float:

@@ -166,16 +166,19 @@ def render(layers: Layers, colour: Planes, melanin: Planes, contrast: Planes | N
 def _photograph(layers: Layers, shift: Planes, melanin: Planes, gloss: Planes, contrast: Planes | None) -> Planes:
     xp, added = library(shift), melanin.clip(0)
     # Taking melanin away divides what adding it multiplies.
-    light = shift + melanin / (1 - melanin.clip(None, 0)) * layers.response
+    light = melanin / (1 - melanin.clip(None, 0)) * layers.response
+    light += shift
     if contrast is not None:
-        light = light + (contrast - 1) * (1 + added) * layers.grain
-    skin = layers.linear * xp.exp(light) + added * gloss * layers.surface
+        light += (contrast - 1) * (1 + added) * layers.grain
+    skin = layers.linear * xp.exp(light)
+    skin += added * gloss * layers.surface
     skin = skin.clip(0, 2 - _KNEE)
-    skin = skin - (skin - _KNEE).clip(0) ** 2 / (4 - 4 * _KNEE)
+    skin -= (skin - _KNEE).clip(0) ** 2 * (1 / (4 - 4 * _KNEE))
     # All three channels of a backdrop gain alike, so it keeps its colour.
     gain = xp.exp(added * layers.exposure)
-    rest = layers.linear * ((1 - layers.matte) * gain / (gain - (gain - 1) * layers.headroom))
-    return layers.matte * skin + rest
+    photograph = layers.linear * ((1 - layers.matte) / (1 - (1 - 1 / gain) * layers.headroom))
+    photograph += layers.matte * skin
+    return photograph
 
 
 def _mean_colour(linear: Planes, weights: Planes) -> Planes:
